@@ -1,0 +1,9 @@
+noinst_LIBRARIES += libcommon.a
+nodist_libcommon_a_SOURCES = $(proto_sources)
+libcommon_a_SOURCES = \
+	common/arena.c common/arena.h \
+	common/dtype.c common/dtype.h \
+	common/macros.h \
+	common/memory.c common/memory.h \
+	common/status.c common/status.h \
+	common/text.c common/text.h

@@ -1,0 +1,42 @@
+AC_INIT([flowd], [0.1.0])
+AC_CONFIG_SRCDIR([kernels/op.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SUBST([ARFLAGS], [cr])
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_CANONICAL_HOST
+AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+
+AC_DEFUN([FLOWD_REQUIRE_PROGRAM], [
+  AC_PATH_PROG([$1], [$2])
+  AS_IF([test -z "$$1"], [AC_MSG_ERROR([$2 is missing; ./bootstrap installs it])])])
+FLOWD_REQUIRE_PROGRAM([PROTOC_C], [protoc-c])
+FLOWD_REQUIRE_PROGRAM([SCDOC], [scdoc])
+
+PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 libprotobuf-c >= 1.4])
+PKG_CHECK_MODULES([SYSTEMD], [libsystemd])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([SMARTCOLS], [smartcols])
+PKG_CHECK_MODULES([CHECK], [check])
+
+AC_DEFUN([FLOWD_REQUIRE_LIBRARY], [
+  AC_CHECK_LIB([$1], [$2], [:], [AC_MSG_ERROR([lib$1 is missing; ./bootstrap installs it])])])
+# grpc.pc lists every Abseil library, which only C++ callers need.
+FLOWD_REQUIRE_LIBRARY([grpc], [grpc_server_add_channel_from_fd])
+AC_SUBST([GRPC_LIBS], ["-lgrpc -lgpr"])
+FLOWD_REQUIRE_LIBRARY([dnnl], [dnnl_primitive_execute])
+
+AC_ARG_ENABLE([werror], AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors]))
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
+AC_ARG_ENABLE([sanitizers], AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan]))
+AS_IF([test "$enable_sanitizers" = yes],
+  [AC_SUBST([SANITIZER_CFLAGS], ["-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,18 @@
+/* Spreads one kernel over cores. Our loops and oneDNN share the calling thread's OpenMP team, whose size the owner of
+ * the thread decides. */
+#pragma once
+
+#include "common/macros.h"
+
+/* The most threads that kernels on the calling thread may use. It starts as 1. */
+void parallel_set_width(int threads);
+
+/* How many threads are worth using for `nanoseconds` of single-threaded work: 1 or the whole width, because libgomp
+ * ends and restarts threads whenever the size of a team changes. */
+int parallel_threads(double nanoseconds);
+
+typedef void (*ParallelRange)(void *context, int64_t begin, int64_t end);
+
+/* Calls `range` on disjoint pieces that cover [0, count). The pieces depend on the number of threads, so a result must
+ * not depend on where they are cut. `range` runs on other threads: it must not allocate tensors or set a Status. */
+void parallel_for(int64_t count, double nanoseconds_each, ParallelRange range, void *context);

@@ -1,0 +1,71 @@
+/* State that outlives a step (variables, queues), the named containers that hold it, and the handles that name it. */
+#pragma once
+
+#include "kernels/kernel.h"
+
+typedef struct Resource Resource;
+
+typedef struct ResourceInfo {
+    DType dtype; /* DT_INVALID if there is no single type and shape. */
+    Shape shape;
+    int64_t bytes;
+    char state[96];
+} ResourceInfo;
+
+typedef struct ResourceKind {
+    const char *name;
+    size_t size; /* Of the struct that begins with the Resource. It starts zeroed. */
+    /* Releases the contents and fails any waiters. It runs with the lock held, when the resource leaves its container
+     * and again when it is freed; calls that still hold the resource may use it in between. */
+    void (*clear)(Resource *resource);
+    void (*finalize)(Resource *resource);                     /* Optional. */
+    void (*describe)(Resource *resource, ResourceInfo *info); /* Runs with the lock held. */
+} ResourceKind;
+
+typedef struct ResourceName {
+    char *device, *container, *name;
+} ResourceName;
+
+struct Resource {
+    Object object;
+    const ResourceKind *kind;
+    ResourceName id;
+    _Atomic(Containers *) home; /* NULL unless it is in a container. */
+    GRWLock lock;
+};
+
+/* The element of a DT_RESOURCE tensor. It remembers what it resolved to, so a steady step looks nothing up. */
+typedef struct Handle {
+    Object object;
+    ResourceName id; /* An empty container is the default one. */
+    bool anonymous;  /* The resource is in no container, and goes with the last reference to the handle. */
+    GMutex lock;
+    Resource *resolved;
+} Handle;
+
+/* With `name` NULL the handle is anonymous. */
+Handle *handle_new(const char *device, const char *container, const char *name);
+/* A scalar DT_RESOURCE tensor for the node's `container` and `shared_name`. Without a shared name it is named after the
+ * node, or is private: anonymous, and so gone with the kernel. */
+Tensor *handle_tensor_for_node(const OpNode *node, bool private_by_default, Status *status);
+/* Checks that a DT_RESOURCE tensor holds one handle. */
+Handle *handle_from_tensor(const Tensor *tensor, Status *status);
+
+/* Prepares a new resource before anyone else can see it. */
+typedef int (*ResourceSetup)(Resource *resource, Call *call);
+
+/* A new reference to the resource. One that does not exist is made with `setup`, or is NOT_FOUND if that is NULL. */
+void *handle_resolve(Handle *handle, const ResourceKind *kind, ResourceSetup setup, Call *call);
+/* The same for the handle in input `index`. */
+void *call_resource(Call *call, int index, const ResourceKind *kind, ResourceSetup setup);
+/* Removes the resource from its container and clears it. */
+int handle_delete(Handle *handle, Call *call);
+
+/* An Object. */
+Containers *containers_new(const char *default_name);
+const char *containers_default_name(const Containers *containers);
+/* Drops everything in one container; "" is the default one. */
+void containers_reset(Containers *containers, const char *name);
+/* References to all resources, sorted by container and name. */
+GPtrArray *containers_list(Containers *containers);
+void resource_describe(Resource *resource, ResourceInfo *info);

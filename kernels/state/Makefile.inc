@@ -1,0 +1,2 @@
+kernel_sources += \
+	kernels/state/variable.c kernels/state/variable.h

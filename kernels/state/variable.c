@@ -1,0 +1,140 @@
+#include "kernels/state/variable.h"
+
+#include <stdlib.h>
+
+static void variable_clear(Resource *resource) {
+    tensor_unref(g_steal_pointer(&((Variable *)resource)->value));
+}
+
+static void variable_describe(Resource *resource, ResourceInfo *info) {
+    const Variable *variable = (Variable *)resource;
+    info->dtype = variable->dtype;
+    info->shape = variable->value ? variable->value->shape : (Shape){SHAPE_UNKNOWN};
+    info->bytes = variable->value ? (int64_t)tensor_bytes(variable->value) : 0;
+    g_strlcpy(info->state, variable->value ? "initialized" : "uninitialized", sizeof info->state);
+}
+
+const ResourceKind variable_kind = {"variable", sizeof(Variable), variable_clear, .describe = variable_describe};
+
+/* Clients look for the word "uninitialized". */
+static int uninitialized(const char *name, Status *status) {
+    return status_set(status, STATUS_FAILED_PRECONDITION, "Attempting to use uninitialized value %s", name);
+}
+
+Variable *call_variable(Call *call, int index, ResourceSetup setup) {
+    if (call->in[index]->dtype == DT_REF)
+        return object_ref(tensor_object(call->in[index], 0));
+    Variable *variable = call_resource(call, index, &variable_kind, setup);
+    if (!variable && call->status->code == STATUS_NOT_FOUND) {
+        const Handle *handle = tensor_object(call->in[index], 0);
+        status_set(call->status, STATUS_FAILED_PRECONDITION,
+                   "Could not find variable %s: it is uninitialized, or its container was reset (%s)", handle->id.name,
+                   call->status->message);
+    }
+    return variable;
+}
+
+static int check_type(const Variable *variable, DType dtype, Status *status) {
+    if (dtype == DT_INVALID || dtype == variable->dtype)
+        return 0;
+    return status_invalid(status, "Trying to use variable %s with wrong dtype: it holds %s, not %s",
+                          variable->resource.id.name, dtype_name(variable->dtype), dtype_name(dtype));
+}
+
+static int check_value(const Variable *variable, DType dtype, Status *status) {
+    return variable->value ? check_type(variable, dtype, status) : uninitialized(variable->resource.id.name, status);
+}
+
+Tensor *variable_read(Variable *variable, DType dtype, Status *status) {
+    g_rw_lock_reader_lock(&variable->resource.lock);
+    Tensor *value = check_value(variable, dtype, status) < 0 ? NULL : tensor_ref(variable->value);
+    g_rw_lock_reader_unlock(&variable->resource.lock);
+    return value;
+}
+
+int variable_assign(Variable *variable, Tensor *value, bool keep_shape, Status *status) {
+    TRY(check_type(variable, value->dtype, status));
+    /* A small view would keep all of a large tensor alive for as long as the variable. */
+    bool pins_more = value->base && tensor_bytes(value->base) / 2 > tensor_bytes(value);
+    _cleanup_(tensor_unrefp) Tensor *spare = pins_more ? tensor_copy(value, status) : tensor_ref(value);
+    if (!spare)
+        return -1;
+
+    G_GNUC_UNUSED g_autoptr(GRWLockWriterLocker) locker = g_rw_lock_writer_locker_new(&variable->resource.lock);
+    Tensor *old = variable->value;
+    if (keep_shape && old && !shape_equal(&old->shape, &value->shape))
+        return status_invalid(status, "Assign requires shapes of both tensors to match: %s has shape %s, the value %s",
+                              variable->resource.id.name, SHAPE_TEXT(&old->shape), SHAPE_TEXT(&value->shape));
+    variable->value = spare;
+    spare = old;
+    return 0;
+}
+
+static int compare_addresses(const void *a, const void *b) {
+    uintptr_t left = (uintptr_t) * (Variable *const *)a, right = (uintptr_t) * (Variable *const *)b;
+    return (left > right) - (left < right);
+}
+
+/* Locks in address order, so that two updates cannot wait for each other. */
+static int lock_all(Call *call, Variable *const *variables, int count, VariableAccess *access) {
+    Variable *sorted[VARIABLE_ACCESS_MAX];
+    memcpy(sorted, variables, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, compare_addresses);
+    access->writing = true;
+    for (int i = 0; i < count; i++) {
+        if (i > 0 && sorted[i] == sorted[i - 1])
+            return call_invalid(call, "Variable %s is given twice", sorted[i]->resource.id.name);
+        g_rw_lock_writer_lock(&sorted[i]->resource.lock);
+        access->variables[access->count++] = object_ref(sorted[i]);
+    }
+    return 0;
+}
+
+static Tensor *make_writable(Variable *variable, DType dtype, Status *status) {
+    if (check_value(variable, dtype, status) < 0)
+        return NULL;
+    if (tensor_exclusive(variable->value) && !(variable->value->base && dtype_in(dtype, TYPES_OBJECT)))
+        return variable->value;
+    Tensor *copy = tensor_copy(variable->value, status);
+    if (copy) {
+        tensor_unref(variable->value);
+        variable->value = copy;
+    }
+    return copy;
+}
+
+int variable_update(Call *call, int count, DType dtype, VariableAccess *access) {
+    Variable *variables[VARIABLE_ACCESS_MAX];
+    int found = 0;
+    while (found < count && (variables[found] = call_variable(call, found, NULL)))
+        found++;
+    int result = found == count ? lock_all(call, variables, count, access) : -1;
+    for (int i = 0; i < found; i++) {
+        if (result == 0 && !(access->values[i] = make_writable(variables[i], dtype, call->status)))
+            result = -1;
+        object_unref(variables[i]);
+    }
+    if (result == 0 && call->n_out > 0 && dtype_is_ref(call->kernel->output_types[0]))
+        call_forward(call, 0, call->in[0]);
+    return result;
+}
+
+int variable_borrow(Call *call, DType dtype, VariableAccess *access) {
+    Variable *variable = call_variable(call, 0, NULL);
+    if (!variable)
+        return -1;
+    g_rw_lock_reader_lock(&variable->resource.lock);
+    *access = (VariableAccess){1, false, {variable}, {variable->value}};
+    return check_value(variable, dtype, call->status);
+}
+
+void variable_access_end(VariableAccess *access) {
+    for (int i = 0; i < access->count; i++) {
+        if (access->writing)
+            g_rw_lock_writer_unlock(&access->variables[i]->resource.lock);
+        else
+            g_rw_lock_reader_unlock(&access->variables[i]->resource.lock);
+        object_unref(access->variables[i]);
+    }
+    access->count = 0;
+}

@@ -1,0 +1,44 @@
+/* Variables of both styles. A ref variable reaches a kernel as a DT_REF tensor, a resource variable as a handle; the
+ * functions here take either, so one kernel serves both forms of an op.
+ *
+ * The value is copy-on-write: a read takes a reference, and an update copies first if anyone still holds one. Updates
+ * always lock, whatever `use_locking` says, so concurrent steps lose none. */
+#pragma once
+
+#include "kernels/resource.h"
+
+typedef struct Variable {
+    Resource resource;
+    DType dtype;
+    Tensor *value; /* NULL until it is initialised. */
+} Variable;
+
+extern const ResourceKind variable_kind;
+
+/* A new reference to the variable of input `index`. If it does not exist and `setup` is NULL, it counts as
+ * uninitialised. */
+Variable *call_variable(Call *call, int index, ResourceSetup setup);
+/* A new reference to the value. With `dtype` DT_INVALID any type will do. */
+Tensor *variable_read(Variable *variable, DType dtype, Status *status);
+/* Takes a new reference to `value`. */
+int variable_assign(Variable *variable, Tensor *value, bool keep_shape, Status *status);
+
+#define VARIABLE_ACCESS_MAX 5
+
+/* Locked, initialised variables. Their values are borrowed until the end of the block. */
+typedef struct VariableAccess {
+    int count;
+    bool writing;
+    Variable *variables[VARIABLE_ACCESS_MAX];
+    Tensor *values[VARIABLE_ACCESS_MAX];
+} VariableAccess;
+
+#define VARIABLE_ACCESS(name) _cleanup_(variable_access_end) VariableAccess name = {0}
+
+/* Locks the variables of the first `count` inputs, which must all hold `dtype`, for the kernel to overwrite their
+ * elements. If the op has a ref output, this sets it to input 0. */
+int variable_update(Call *call, int count, DType dtype, VariableAccess *access);
+/* Locks the variable of input 0 for reading. Unlike a reference, this never makes a concurrent update copy the value.
+ */
+int variable_borrow(Call *call, DType dtype, VariableAccess *access);
+void variable_access_end(VariableAccess *access);

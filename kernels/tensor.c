@@ -1,0 +1,115 @@
+#include "kernels/tensor.h"
+
+#include <string.h>
+
+#include "common/memory.h"
+
+/* The elements follow the header in the same block. */
+#define HEADER_SIZE ((sizeof(Tensor) + MEMORY_ALIGNMENT - 1) & -MEMORY_ALIGNMENT)
+
+static Tensor *allocate(DType dtype, const Shape *shape, bool with_elements, Status *status) {
+    int64_t count = shape->rank == 0 ? 1 : shape_count(shape, status);
+    if (count < 0)
+        return NULL;
+    size_t size = HEADER_SIZE;
+    if (with_elements && count > INT64_MAX / 16) {
+        status_set(status, STATUS_RESOURCE_EXHAUSTED, "Cannot allocate a tensor of shape %s", SHAPE_TEXT(shape));
+        return NULL;
+    }
+    if (with_elements)
+        size += count * dtype_size(dtype);
+    Tensor *tensor = memory_alloc(size, status);
+    if (!tensor) {
+        status_prefix(status, "No memory for a %s tensor of shape %s", dtype_name(dtype), SHAPE_TEXT(shape));
+        return NULL;
+    }
+    atomic_init(&tensor->refs, 1);
+    tensor->dtype = dtype;
+    tensor->count = count;
+    tensor->data = (char *)tensor + HEADER_SIZE;
+    tensor->base = NULL;
+    tensor->allocated = size;
+    tensor->borrows_elements = false;
+    tensor->shape = *shape;
+    return tensor;
+}
+
+Tensor *tensor_new(DType dtype, const Shape *shape, Status *status) {
+    Tensor *tensor = allocate(dtype, shape, true, status);
+    if (tensor && dtype_in(dtype, TYPES_OBJECT)) {
+        memset(tensor->data, 0, tensor_bytes(tensor));
+        tensor->borrows_elements = true;
+    }
+    return tensor;
+}
+
+Tensor *tensor_view(Tensor *source, DType dtype, const Shape *shape, size_t offset, Status *status) {
+    Tensor *view = allocate(dtype, shape, false, status);
+    if (!view)
+        return NULL;
+    tensor_own_elements(source);
+    view->data = (char *)source->data + offset;
+    view->base = tensor_ref(source->base ?: source);
+    return view;
+}
+
+Tensor *tensor_copy(const Tensor *source, Status *status) {
+    Tensor *copy = tensor_new(source->dtype, &source->shape, status);
+    if (!copy)
+        return NULL;
+    memcpy(copy->data, source->data, tensor_bytes(source));
+    tensor_own_elements(copy);
+    return copy;
+}
+
+void tensor_free(Tensor *tensor) {
+    if (tensor->base)
+        tensor_unref(tensor->base);
+    else if (dtype_in(tensor->dtype, TYPES_OBJECT) && !tensor->borrows_elements)
+        for (int64_t i = 0; i < tensor->count; i++)
+            object_unref(tensor_object(tensor, i));
+    memory_free(tensor, tensor->allocated);
+}
+
+void tensor_own_elements(Tensor *tensor) {
+    if (!tensor->borrows_elements)
+        return;
+    for (int64_t i = 0; i < tensor->count; i++)
+        object_ref(tensor_object(tensor, i));
+    tensor->borrows_elements = false;
+}
+
+void tensor_set_object(Tensor *tensor, int64_t index, void *object) {
+    tensor_own_elements(tensor);
+    object_unref(tensor_object(tensor, index));
+    ((void **)tensor->data)[index] = object;
+}
+
+int tensor_set_string(Tensor *tensor, int64_t index, const void *data, size_t size, Status *status) {
+    String *string = NULL;
+    if (size > 0 && !(string = string_new(data, size, status)))
+        return -1;
+    tensor_set_object(tensor, index, string);
+    return 0;
+}
+
+int tensor_to_shape(const Tensor *tensor, Shape *ret, Status *status) {
+    if (!dtype_in(tensor->dtype, TYPES_INDEX))
+        return status_invalid(status, "A shape must be int32 or int64, not %s", dtype_name(tensor->dtype));
+    TRY(tensor_check_rank(tensor, 1, "shape", status));
+    Shape shape = {0};
+    for (int64_t i = 0; i < tensor->count; i++)
+        TRY(shape_append(&shape, tensor_index(tensor, i), status));
+    *ret = shape;
+    return 0;
+}
+
+int tensor_check_rank(const Tensor *tensor, int rank, const char *what, Status *status) {
+    static const char *const names[] = {"a scalar", "a vector", "a matrix"};
+    if (tensor->shape.rank == rank)
+        return 0;
+    if ((size_t)rank < G_N_ELEMENTS(names))
+        return status_invalid(status, "%s must be %s, but has shape %s", what, names[rank], SHAPE_TEXT(&tensor->shape));
+    return status_invalid(status, "%s must be %d-dimensional, but has shape %s", what, rank,
+                          SHAPE_TEXT(&tensor->shape));
+}
