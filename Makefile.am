@@ -16,3 +16,9 @@ EXTRA_DIST = LICENSE
 include proto/Makefile.inc
 include common/Makefile.inc
 include kernels/Makefile.inc
+include daemon/Makefile.inc
+include ctl/Makefile.inc
+include man/Makefile.inc
+include tests/Makefile.inc
+
+TESTS = $(check_PROGRAMS)
