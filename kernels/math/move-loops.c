@@ -1,0 +1,103 @@
+/* Loops that convert, repeat and choose elements, for one instruction set. */
+#include "kernels/half.h"
+#include "kernels/math/loops.h"
+
+typedef float _Complex Complex64;
+typedef double _Complex Complex128;
+
+typedef struct Bytes16 {
+    uint64_t halves[2];
+} Bytes16;
+
+#define MAP(To, From, expression) \
+    _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) { \
+        From x = ((const From *)in)[i]; \
+        ((To *)out)[i] = (To)(expression); \
+    }
+
+static void widen(void *out, DType from, const void *in, int64_t count) {
+    switch (from) {
+    case DT_HALF: MAP(float, uint16_t, half_to_float(x)) break;
+    case DT_BFLOAT16: MAP(float, uint16_t, bfloat16_to_float(x)) break;
+    case DT_BOOL: MAP(int32_t, uint8_t, x != 0) break;
+    case DT_INT8: MAP(int32_t, int8_t, x) break;
+    case DT_UINT8: MAP(int32_t, uint8_t, x) break;
+    case DT_INT16: MAP(int32_t, int16_t, x) break;
+    case DT_UINT16: MAP(int32_t, uint16_t, x) break;
+    case DT_UINT32: MAP(int64_t, uint32_t, x) break;
+    case DT_COMPLEX64: MAP(Complex128, Complex64, x) break;
+    default: g_assert_not_reached();
+    }
+}
+
+static void narrow(DType to, void *out, const void *in, int64_t count) {
+    switch (to) {
+    case DT_HALF: MAP(uint16_t, float, float_to_half(x)) break;
+    case DT_BFLOAT16: MAP(uint16_t, float, float_to_bfloat16(x)) break;
+    case DT_INT8:
+    case DT_UINT8: MAP(uint8_t, int32_t, x) break;
+    case DT_INT16:
+    case DT_UINT16: MAP(uint16_t, int32_t, x) break;
+    case DT_UINT32: MAP(uint32_t, int64_t, x) break;
+    case DT_COMPLEX64: MAP(Complex64, Complex128, x) break;
+    default: g_assert_not_reached();
+    }
+}
+
+#define FROM_WORKING_TYPE(To, expression) \
+    switch (from) { \
+    case DT_FLOAT: MAP(To, float, expression) break; \
+    case DT_DOUBLE: MAP(To, double, expression) break; \
+    case DT_INT32: MAP(To, int32_t, expression) break; \
+    case DT_INT64: MAP(To, int64_t, expression) break; \
+    case DT_UINT64: MAP(To, uint64_t, expression) break; \
+    default: MAP(To, Complex128, expression) break; \
+    }
+
+static void convert(DType to, void *out, DType from, const void *in, int64_t count) {
+    if (from != elements_working_type(from)) {
+        widen(out, from, in, count);
+        return;
+    }
+    switch (to) {
+    case DT_FLOAT: FROM_WORKING_TYPE(float, x) break;
+    case DT_DOUBLE: FROM_WORKING_TYPE(double, x) break;
+    case DT_INT32: FROM_WORKING_TYPE(int32_t, x) break;
+    case DT_INT64: FROM_WORKING_TYPE(int64_t, x) break;
+    case DT_UINT64: FROM_WORKING_TYPE(uint64_t, x) break;
+    case DT_COMPLEX128: FROM_WORKING_TYPE(Complex128, x) break;
+    case DT_BOOL: FROM_WORKING_TYPE(uint8_t, (double)x != 0) break;
+    default: narrow(to, out, in, count);
+    }
+}
+
+#define BY_SIZE(LOOP) \
+    switch (size) { \
+    case 1: LOOP(uint8_t) break; \
+    case 2: LOOP(uint16_t) break; \
+    case 4: LOOP(uint32_t) break; \
+    case 8: LOOP(uint64_t) break; \
+    default: LOOP(Bytes16) break; \
+    }
+
+#define REPEAT(Element) \
+    for (int64_t i = 0; i < count; i++) { \
+        Element value = ((const Element *)in)[i * stride]; \
+        for (int64_t j = 0; j < repeats; j++) \
+            ((Element *)out)[i * repeats + j] = value; \
+    }
+
+static void repeat(void *out, const void *in, size_t size, int64_t count, int64_t stride, int64_t repeats) {
+    BY_SIZE(REPEAT)
+}
+
+#define CHOOSE(Element) \
+    _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) { \
+        Element chosen = ((const Element *)x)[i], other = ((const Element *)y)[i]; \
+        ((Element *)out)[i] = condition[i] ? chosen : other; \
+    }
+
+static void choose(void *out, const uint8_t *condition, const void *x, const void *y, size_t size,
+                   int64_t count){BY_SIZE(CHOOSE)}
+
+ISA_DEFINE(MoveLoops, move_loops) = {convert, repeat, choose};
