@@ -1,0 +1,23 @@
+bin_PROGRAMS += flowctl
+flowctl_SOURCES = \
+	ctl/array.c ctl/array.h \
+	ctl/array-json.c \
+	ctl/command-line.c ctl/command-line.h \
+	ctl/file.c ctl/file.h \
+	ctl/flowctl.c \
+	ctl/json.c ctl/json.h \
+	ctl/message.c ctl/message.h \
+	ctl/npy.c ctl/npy.h \
+	ctl/npy-header.c ctl/npy-header.h \
+	ctl/output.c ctl/output.h \
+	ctl/transport.h \
+	ctl/transport-grpc.c \
+	ctl/verb.c ctl/verb.h \
+	ctl/verb-inspect.c \
+	ctl/verb-run.c \
+	ctl/verb-session.c
+flowctl_LDADD = libcommon.a $(BASE_LIBS) $(GRPC_LIBS) $(JANSSON_LIBS) $(SMARTCOLS_LIBS) -lm
+
+check_PROGRAMS += tests/unit/test-npy
+tests_unit_test_npy_SOURCES = tests/unit/test-npy.c ctl/array.c ctl/npy.c ctl/npy-header.c
+tests_unit_test_npy_LDADD = libcommon.a $(BASE_LIBS) $(CHECK_LIBS)

@@ -1,0 +1,45 @@
+/* flowctl's options. */
+#pragma once
+
+#include <stdio.h>
+
+#include "common/status.h"
+
+typedef enum Option {
+    OPTION_HOST,
+    OPTION_JSON,
+    OPTION_TIMEOUT,
+    OPTION_YES,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_GRAPH,
+    OPTION_FEED,
+    OPTION_FETCH,
+    OPTION_TARGET,
+    OPTION_REPEAT,
+    OPTION_COUNT,
+} Option;
+
+typedef uint32_t OptionSet;
+#define OPTION(name) ((OptionSet)1 << OPTION_##name)
+/* Those that every verb takes. */
+#define OPTIONS_COMMON (OPTION(GRAPH) - 1)
+
+/* Starts as {0}. The strings are argv's. */
+typedef struct CommandLine {
+    OptionSet given;
+    const char *host, *graph;
+    double timeout_seconds;
+    guint64 repeat;
+    GPtrArray *feeds, *fetches, *targets;
+    /* All that is not an option: the verb and its arguments. */
+    char **words;
+    size_t n_words;
+} CommandLine;
+
+int command_line_parse(CommandLine *line, int argc, char **argv, Status *status);
+void command_line_clear(CommandLine *line);
+
+/* The long name of the first option of a set that is not empty. */
+const char *options_first_name(OptionSet options);
+void options_print_help(OptionSet options);

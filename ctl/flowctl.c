@@ -1,0 +1,183 @@
+/* flowctl: parse the command line, choose a transport, run one verb and print what it leaves. */
+#include <errno.h>
+#include <locale.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "ctl/output.h"
+#include "ctl/verb.h"
+
+#define ANY SIZE_MAX
+#define DEFAULT_TIMEOUT_SECONDS 30
+
+/* Listed in flowctl(1). */
+typedef enum ExitStatus {
+    EXIT_DONE,
+    EXIT_FAILED,
+    EXIT_USAGE,
+    EXIT_UNREACHABLE,
+    EXIT_NOT_FOUND,
+    EXIT_REFUSED,
+    EXIT_TIMED_OUT,
+} ExitStatus;
+
+typedef struct Verb {
+    const char *name, *usage, *summary;
+    size_t min_arguments, max_arguments;
+    VerbHandler *handler;
+    OptionSet options;      /* Beyond the common ones. */
+    OptionSet needs_one_of; /* Of those. */
+    bool may_take_long;     /* No timeout unless the user sets one. */
+    const char *only_key;   /* Printed alone instead of a table, for $(flowctl ...). */
+} Verb;
+
+static const Verb verbs[] = {
+    {"status", "", "Show the task and its cluster", 0, 0, verb_status},
+    {"ops", "", "List the ops that the task can run", 0, 0, verb_ops},
+    {"session list", "", "List the open sessions", 0, 0, verb_session_list},
+    {"session show", "HANDLE", "Show a session's plans and blocked ops", 1, 1, verb_session_show},
+    {"session create", "--graph FILE", "Open a session and print its handle", 0, 0, verb_session_create,
+     .options = OPTION(GRAPH), .needs_one_of = OPTION(GRAPH), .may_take_long = true, .only_key = "session_handle"},
+    {"session run", "HANDLE OPTION...", "Run a step, with .npy files in and out", 1, 1, verb_session_run,
+     .options = OPTION(FEED) | OPTION(FETCH) | OPTION(TARGET) | OPTION(REPEAT),
+     .needs_one_of = OPTION(FETCH) | OPTION(TARGET), .may_take_long = true},
+    {"session close", "HANDLE", "Close a session and cancel its steps", 1, 1, verb_session_close},
+    {"session reset", "[CONTAINER...]", "Close all sessions and empty containers", 0, ANY, verb_session_reset},
+    {"container list", "", "List the containers of variables and queues", 0, 0, verb_container_list},
+    {"container show", "[CONTAINER]", "Show what a container holds", 0, 1, verb_container_show},
+};
+
+static size_t count_words(const Verb *verb) {
+    return strchr(verb->name, ' ') ? 2 : 1;
+}
+
+static int find_verb(const CommandLine *line, const Verb **ret, Status *status) {
+    if (line->n_words == 0)
+        return status_invalid(status, "A command is missing");
+    const char *noun = line->words[0];
+    g_autofree char *prefix = g_strconcat(noun, " ", NULL);
+    g_autoptr(GString) choices = g_string_new(NULL);
+    for (const Verb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++) {
+        const char *rest = g_str_has_prefix(verb->name, prefix) ? verb->name + strlen(prefix) : NULL;
+        if (rest ? g_strcmp0(rest, line->words[1]) == 0 : g_str_equal(verb->name, noun) && count_words(verb) == 1) {
+            *ret = verb;
+            return 0;
+        }
+        if (rest)
+            g_string_append_printf(choices, "%s%s", choices->len > 0 ? ", " : "", rest);
+    }
+    if (choices->len > 0)
+        return status_invalid(status, "'%s' must be followed by one of: %s", noun, choices->str);
+    return status_invalid(status, "Unknown command '%s'", noun);
+}
+
+static int check_usage(const Verb *verb, const CommandLine *line, Status *status) {
+    size_t n_arguments = line->n_words - count_words(verb);
+    if (n_arguments < verb->min_arguments || n_arguments > verb->max_arguments)
+        return status_invalid(status, "Too %s arguments for '%s%s%s'",
+                              n_arguments < verb->min_arguments ? "few" : "many", verb->name, *verb->usage ? " " : "",
+                              verb->usage);
+    OptionSet foreign = line->given & ~(OPTIONS_COMMON | verb->options);
+    if (foreign)
+        return status_invalid(status, "'%s' does not take --%s", verb->name, options_first_name(foreign));
+    if (verb->needs_one_of && !(line->given & verb->needs_one_of)) {
+        g_autoptr(GString) names = g_string_new(NULL);
+        for (OptionSet rest = verb->needs_one_of; rest; rest &= rest - 1)
+            g_string_append_printf(names, "%s--%s", names->len > 0 ? " or " : "", options_first_name(rest));
+        return status_invalid(status, "'%s' needs %s", verb->name, names->str);
+    }
+    if (!line->host)
+        return status_invalid(status, "Say which task to talk to, with --host HOST:PORT");
+    return 0;
+}
+
+/* `verb` is NULL for the overview. */
+static void print_help(const Verb *verb) {
+    if (verb) {
+        printf("Usage: flowctl --host HOST:PORT %s %s\n\n%s.\n", verb->name, verb->usage, verb->summary);
+    } else {
+        puts("Usage: flowctl --host HOST:PORT [OPTION...] COMMAND\n\nInspect and control a flowd task.\n\nCommands:");
+        for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
+            printf("  %s %-*s%s\n", verbs[i].name, 31 - (int)strlen(verbs[i].name), verbs[i].usage, verbs[i].summary);
+    }
+    puts("\nOptions:");
+    options_print_help(verb ? verb->options : 0);
+    options_print_help(OPTIONS_COMMON);
+    puts("\nSee flowctl(1) for examples and exit statuses.");
+}
+
+static void print_result(const Verb *verb, const CommandLine *line, json_t *result) {
+    if (line->given & OPTION(JSON))
+        output_json(result);
+    else if (verb->only_key)
+        output_value(json_object_get(result, verb->only_key));
+    else
+        output_tables(result);
+}
+
+static int dispatch(const Verb *verb, const CommandLine *line, Status *status) {
+    ARENA(arena);
+    double timeout_seconds = verb->may_take_long ? 0 : DEFAULT_TIMEOUT_SECONDS;
+    if (line->given & OPTION(TIMEOUT))
+        timeout_seconds = line->timeout_seconds;
+    Invocation invocation = {
+        .options = line,
+        .arguments = line->words + count_words(verb),
+        .n_arguments = line->n_words - count_words(verb),
+        .transport = transport_grpc_new(line->host, timeout_seconds, &arena, status),
+        .arena = &arena,
+    };
+    if (!invocation.transport)
+        return -1;
+
+    int outcome = verb->handler(&invocation, status);
+    if (invocation.result)
+        print_result(verb, line, invocation.result);
+    json_decref(invocation.result);
+    return outcome;
+}
+
+static ExitStatus exit_status_for(StatusCode code) {
+    switch (code) {
+    case STATUS_UNAVAILABLE: return EXIT_UNREACHABLE;
+    case STATUS_NOT_FOUND: return EXIT_NOT_FOUND;
+    case STATUS_PERMISSION_DENIED:
+    case STATUS_UNAUTHENTICATED: return EXIT_REFUSED;
+    case STATUS_DEADLINE_EXCEEDED: return EXIT_TIMED_OUT;
+    default: return EXIT_FAILED;
+    }
+}
+
+static ExitStatus run(int argc, char **argv, Status *status) {
+    _cleanup_(command_line_clear) CommandLine line = {0};
+    if (command_line_parse(&line, argc, argv, status) < 0)
+        return EXIT_USAGE;
+    if (line.given & OPTION(VERSION)) {
+        puts("flowctl " PACKAGE_VERSION);
+        return EXIT_DONE;
+    }
+    const Verb *verb = NULL;
+    bool found = find_verb(&line, &verb, status) == 0;
+    if (line.given & OPTION(HELP)) {
+        print_help(verb);
+        return EXIT_DONE;
+    }
+    if (!found || check_usage(verb, &line, status) < 0)
+        return EXIT_USAGE;
+    return dispatch(verb, &line, status) < 0 ? exit_status_for(status->code) : EXIT_DONE;
+}
+
+int main(int argc, char **argv) {
+    setlocale(LC_CTYPE, ""); /* For the width of characters in tables. Numbers keep their decimal point. */
+    STATUS(status);
+    ExitStatus exit_status = run(argc, argv, &status);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && exit_status == EXIT_DONE) {
+        status_set(&status, STATUS_UNKNOWN, "Cannot write the output: %s", g_strerror(errno));
+        exit_status = EXIT_FAILED;
+    }
+    if (exit_status != EXIT_DONE) {
+        g_autofree char *message = text_escape(status.message);
+        fprintf(stderr, "flowctl: %s\n%s", message, exit_status == EXIT_USAGE ? "Try 'flowctl --help'.\n" : "");
+    }
+    return (int)exit_status;
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "common/arena.h"
+
+/* Protocol buffers cannot be longer. */
+#define MESSAGE_BYTES_MAX ((size_t)INT32_MAX)
+
+/* The message lives in `arena`. NULL with DATA_LOSS if the bytes are not one. */
+void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes, Arena *arena, Status *status);

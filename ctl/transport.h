@@ -1,0 +1,22 @@
+/* How flowctl reaches a task. One transport is chosen before dispatch, and no verb knows which. */
+#pragma once
+
+#include "ctl/message.h"
+
+#define SERVICE_CONTROL "flowd.Control"
+#define SERVICE_MASTER "tensorflow.MasterService"
+
+typedef struct Method {
+    const char *service, *name;
+    const ProtobufCMessageDescriptor *response;
+} Method;
+
+typedef struct Transport Transport;
+struct Transport {
+    /* Returns the response, which lives in `arena`. UNAVAILABLE means that the task cannot be reached. */
+    void *(*call)(Transport *transport, const Method *method, const ProtobufCMessage *request, Arena *arena,
+                  Status *status);
+};
+
+/* `host` is HOST:PORT. Each call may take `timeout_seconds`, or for ever if that is 0. Lives in `arena`. */
+Transport *transport_grpc_new(const char *host, double timeout_seconds, Arena *arena, Status *status);

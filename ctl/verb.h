@@ -1,0 +1,28 @@
+/* What a verb is given, and the verbs. Their table is in flowctl.c. */
+#pragma once
+
+#include <jansson.h>
+
+#include "ctl/command-line.h"
+#include "ctl/transport.h"
+
+typedef struct Invocation {
+    const CommandLine *options;
+    char **arguments;
+    size_t n_arguments;
+    Transport *transport;
+    Arena *arena;
+    /* What the verb leaves to be printed. It may do so even if it then fails. */
+    json_t *result;
+} Invocation;
+
+/* Calls a method and makes its response the result. */
+int invocation_report(Invocation *invocation, const Method *method, const ProtobufCMessage *request, Status *status);
+/* Fails with CANCELLED if there is a user at a terminal who does not agree. */
+int invocation_confirm(const Invocation *invocation, const char *question, Status *status);
+/* The master answers ABORTED for a session that it does not have. Makes that NOT_FOUND, as elsewhere. */
+void clarify_missing_session(Status *status);
+
+typedef int VerbHandler(Invocation *invocation, Status *status);
+VerbHandler verb_status, verb_ops, verb_container_list, verb_container_show, verb_session_list, verb_session_show;
+VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_session_run;
