@@ -11,7 +11,7 @@ check_PROGRAMS =
 noinst_LIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE bootstrap pyproject.toml .clang-format .clang-tidy .ci/run tests/requirements.txt
 
 include proto/Makefile.inc
 include common/Makefile.inc
@@ -20,5 +20,15 @@ include daemon/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include tests/Makefile.inc
+include examples/Makefile.inc
+include bench/Makefile.inc
 
 TESTS = $(check_PROGRAMS)
+
+# `make tidy` runs clang-tidy on each C file that we wrote. Generated headers count as system headers.
+tidy_targets = $(addprefix tidy-,$(sort $(filter %.c,$(DIST_SOURCES))))
+$(addprefix tidy-,$(loop_sources)): tidy_flags = -DISA_SUFFIX=baseline
+$(tidy_targets): tidy-%: % config.h $(BUILT_SOURCES)
+	$(AM_V_at)clang-tidy --quiet $< -- -I$(srcdir) -isystem . $(AM_CPPFLAGS) $(AM_CFLAGS) $(tidy_flags) -w -fno-caret-diagnostics
+tidy: $(tidy_targets)
+.PHONY: tidy $(tidy_targets)

@@ -1,0 +1,137 @@
+"""What is measured, and how. Every measurement gets a cluster that has only just started."""
+
+import dataclasses
+import pathlib
+import re
+import time
+from collections.abc import Callable, Mapping
+
+import grpc
+import numpy as np
+import tensorflow.compat.v1 as tf
+from tensorflow.core.protobuf import config_pb2
+
+from bench import graphs
+from examples.local_cluster import START_SECONDS, Cluster
+
+CHECKED_STEPS = 3
+
+Build = Callable[[], graphs.Step]
+Run = Callable[[], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    figure: float  # Less is better.
+    results: list[np.ndarray] = dataclasses.field(default_factory=list)  # Both servers must give the same.
+
+
+# The number is how many seconds to keep repeating for.
+Measure = Callable[[Cluster, float], Sample]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    measure: Measure
+    unit: str = "s"
+    jobs: Mapping[str, int] = dataclasses.field(default_factory=lambda: {"worker": 1})
+
+
+def mean_seconds(run: Callable[[], object], duration: float) -> float:
+    start, count = time.perf_counter(), 0
+    while True:
+        run()
+        count += 1
+        if (elapsed := time.perf_counter() - start) >= duration:
+            return elapsed / count
+
+
+def through_run_step(session: tf.Session, step: graphs.Step) -> Run:
+    return lambda: session.run([step.fetch, *step.targets], step.feeds)[0]
+
+
+def through_callable(session: tf.Session, step: graphs.Step) -> Run:
+    options = config_pb2.CallableOptions(
+        feed=[tensor.name for tensor in step.feeds], fetch=[step.fetch.name], target=[op.name for op in step.targets]
+    )
+    # Keras calls this too. The public make_callable() sends RunStep.
+    call = session._make_callable_from_options(options)
+    return lambda: call(*step.feeds.values())[0]
+
+
+def steps(build: Build, prepare: Callable[[tf.Session, graphs.Step], Run] = through_run_step) -> Measure:
+    def measure(cluster: Cluster, duration: float) -> Sample:
+        step, initialise = build(), tf.global_variables_initializer()
+        with tf.Session(cluster.chief.target) as session:
+            session.run(initialise)
+            run = prepare(session, step)
+            results = [run() for _ in range(CHECKED_STEPS)]
+            return Sample(mean_seconds(run, duration), results)
+
+    return measure
+
+
+def first_run(build: Build) -> Measure:
+    """From opening the session, through initialisation, to the result of the first step."""
+
+    def measure(cluster: Cluster, _: float) -> Sample:
+        step, initialise = build(), tf.global_variables_initializer()
+        start = time.perf_counter()
+        with tf.Session(cluster.chief.target) as session:
+            session.run(initialise)
+            result = through_run_step(session, step)()
+            return Sample(time.perf_counter() - start, [result])
+
+    return measure
+
+
+def flowctl_run(build: Build) -> Measure:
+    """The whole command, files included. flowctl can run steps on TensorFlow's server too."""
+
+    def measure(cluster: Cluster, duration: float) -> Sample:
+        step = build()
+        graph, output = cluster.directory / "graph.pb", cluster.directory / "output.npy"
+        graph.write_bytes(tf.get_default_graph().as_graph_def().SerializeToString())
+        handle = cluster.chief.flowctl("session", "create", f"--graph={graph}").strip()
+        command = ["session", "run", handle, f"--fetch={step.fetch.name}={output}"]
+        for index, (tensor, value) in enumerate(step.feeds.items()):
+            path = cluster.directory / f"input-{index}.npy"
+            np.save(path, value)
+            command.append(f"--feed={tensor.name}={path}")
+        cluster.chief.flowctl(*command)
+        return Sample(mean_seconds(lambda: cluster.chief.flowctl(*command), duration), [np.load(output)])
+
+    return measure
+
+
+def launch(cluster: Cluster, _: float) -> Sample:
+    """The channel is made once the port is open, so the time includes no back-off between attempts to connect."""
+    with grpc.insecure_channel(cluster.chief.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        channel.unary_unary("/tensorflow.MasterService/ListDevices")(b"", timeout=START_SECONDS)
+        return Sample(time.perf_counter() - cluster.launched)
+
+
+def idle_memory(cluster: Cluster, duration: float) -> Sample:
+    launch(cluster, duration)
+    time.sleep(duration)
+    status = pathlib.Path(f"/proc/{cluster.chief.process.pid}/status").read_text()
+    return Sample(int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) * 1024)
+
+
+WORKLOADS = [
+    Workload("trivial", "Trivial step", steps(graphs.trivial)),
+    Workload("tiny-ops", "1,000 tiny ops", steps(graphs.tiny_ops)),
+    Workload("while", "Scalar loop, 1,000 iterations", steps(graphs.while_loop)),
+    Workload("feed", "Feed 120 MB", steps(graphs.large_feed)),
+    Workload("fetch", "Fetch 120 MB", steps(graphs.large_fetch)),
+    Workload("mlp", "MLP training step", steps(graphs.mlp)),
+    Workload("mlp-callable", "MLP training step, as a callable", steps(graphs.mlp, through_callable)),
+    Workload("cnn", "CNN training step", steps(graphs.cnn)),
+    Workload("first-run", "First run of the CNN", first_run(graphs.cnn)),
+    Workload("launch", "Launch to first answer", launch),
+    Workload("memory", "Idle resident memory", idle_memory, unit="B"),
+    Workload("flowctl", "`flowctl session run`, a scalar", flowctl_run(graphs.trivial)),
+    Workload("flowctl-large", "`flowctl session run`, 120 MB in and out", flowctl_run(graphs.large_echo)),
+]

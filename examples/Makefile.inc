@@ -1,0 +1,1 @@
+EXTRA_DIST += examples/demo.py examples/fashion_mnist.py examples/local_cluster.py
