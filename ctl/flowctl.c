@@ -58,12 +58,13 @@ static int find_verb(const CommandLine *line, const Verb **ret, Status *status) 
     g_autofree char *prefix = g_strconcat(noun, " ", NULL);
     g_autoptr(GString) choices = g_string_new(NULL);
     for (const Verb *verb = verbs; verb < verbs + G_N_ELEMENTS(verbs); verb++) {
-        const char *rest = g_str_has_prefix(verb->name, prefix) ? verb->name + strlen(prefix) : NULL;
-        if (rest ? g_strcmp0(rest, line->words[1]) == 0 : g_str_equal(verb->name, noun) && count_words(verb) == 1) {
+        bool has_noun = g_str_has_prefix(verb->name, prefix);
+        const char *rest = verb->name + (has_noun ? strlen(prefix) : 0);
+        if (has_noun ? g_strcmp0(rest, line->words[1]) == 0 : count_words(verb) == 1 && g_str_equal(rest, noun)) {
             *ret = verb;
             return 0;
         }
-        if (rest)
+        if (has_noun)
             g_string_append_printf(choices, "%s%s", choices->len > 0 ? ", " : "", rest);
     }
     if (choices->len > 0)
