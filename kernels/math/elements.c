@@ -56,10 +56,11 @@ void elements_apply(Formula formula, DType dtype, void *out, const void *x, cons
 }
 
 void elements_fill(void *out, const void *element, size_t size, int64_t count) {
-    ISA_PICK(move_loops).repeat(out, element, size, 1, 0, count);
+    ISA_PICK(move_loops).repeat(out, element, size, 1, count);
 }
 
-static bool any_against_zero(Formula test, DType dtype, const char *data, int64_t count) {
+/* Whether the test gives `outcome` for some element, with 0 as its second operand. */
+static bool any_gives(Formula test, bool outcome, DType dtype, const char *data, int64_t count) {
     static const Tile zeros;
     DType working = elements_working_type(dtype);
     Tile wide;
@@ -68,18 +69,22 @@ static bool any_against_zero(Formula test, DType dtype, const char *data, int64_
         int64_t n = MIN(STEP, count - done);
         const void *x = elements_as(working, &wide, dtype, data + done * dtype_size(dtype), n);
         formula_loop(working)(test, results, x, &zeros, x, n, 0);
-        if (memchr(results, true, n))
+        if (memchr(results, outcome, n))
             return true;
     }
     return false;
 }
 
 bool elements_any_zero(DType dtype, const void *data, int64_t count) {
-    return any_against_zero(FORMULA_EQUAL, dtype, data, count);
+    return any_gives(FORMULA_EQUAL, true, dtype, data, count);
 }
 
 bool elements_any_negative(DType dtype, const void *data, int64_t count) {
-    return any_against_zero(FORMULA_LESS, dtype, data, count);
+    return any_gives(FORMULA_LESS, true, dtype, data, count);
+}
+
+bool elements_all_finite(DType dtype, const void *data, int64_t count) {
+    return !any_gives(FORMULA_IS_FINITE, false, dtype, data, count);
 }
 
 FormulaLoop formula_loop(DType dtype) {

@@ -19,6 +19,14 @@ static inline DType elements_working_type(DType dtype) {
     return dtype == DT_UINT32 ? DT_INT64 : dtype == DT_COMPLEX64 ? DT_COMPLEX128 : dtype;
 }
 
+static inline int64_t elements_per_tile(DType dtype) {
+    return TILE_BYTES >> __builtin_ctzl(dtype_size(dtype));
+}
+
+static inline void *elements_at(const void *data, DType dtype, int64_t index) {
+    return (char *)data + index * dtype_size(dtype);
+}
+
 /* Converts between any two of TYPES_NUMBER and bool, as Cast does. The arrays must not overlap. */
 void elements_convert(DType to, void *out, DType from, const void *in, int64_t count);
 
@@ -41,6 +49,8 @@ void elements_fill(void *out, const void *element, size_t size, int64_t count);
 /* These two are for integer types. */
 bool elements_any_zero(DType dtype, const void *data, int64_t count);
 bool elements_any_negative(DType dtype, const void *data, int64_t count);
+/* For TYPES_FLOAT. */
+bool elements_all_finite(DType dtype, const void *data, int64_t count);
 
 /* Applies a formula to arrays of one working type. `out` may be an operand. Pass `x` for the operands that the formula
  * does not use. */

@@ -5,6 +5,8 @@
  * and scalar.h hold no loops and need only type-generic maths functions, so that a GPU compiler can read them too. */
 #pragma once
 
+#include <stdbool.h>
+
 /* clang-format off */
 #define FORMULAS_NUMBER(X) \
     X(ADD, 1, x + y) \
@@ -15,6 +17,7 @@
     X(NEG, 1, -x) \
     X(SIGN, 1, F(sign)(x)) \
     X(ABS, 1, F(abs)(x)) \
+    X(CLIP, 1, F(clip)(x, y, z)) \
     X(SQUARE, 1, x * x) \
     X(SQUARED_DIFFERENCE, 1, F(conj)(x - y) * (x - y))
 
@@ -25,7 +28,6 @@
 #define FORMULAS_REAL(X) \
     X(MIN, 1, F(min)(x, y)) \
     X(MAX, 1, F(max)(x, y)) \
-    X(CLIP, 1, F(max)(F(min)(x, z), y)) \
     X(TRUNCATE_DIV, 2, F(truncate_divide)(x, y)) \
     X(FLOOR_DIV, 2, F(floor_divide)(x, y)) \
     X(MOD, 40, F(mod)(x, y)) \
@@ -136,3 +138,7 @@
 
 #define FORMULA_ENUMERATOR(name, cost, expression) FORMULA_##name,
 typedef enum Formula { FORMULAS_VALUES(FORMULA_ENUMERATOR) FORMULAS_TESTS(FORMULA_ENUMERATOR) FORMULA_COUNT } Formula;
+
+static inline bool formula_is_test(Formula formula) {
+    return formula >= FORMULA_EQUAL;
+}

@@ -82,12 +82,12 @@ static void convert(DType to, void *out, DType from, const void *in, int64_t cou
 
 #define REPEAT(Element) \
     for (int64_t i = 0; i < count; i++) { \
-        Element value = ((const Element *)in)[i * stride]; \
+        Element value = ((const Element *)in)[i]; \
         for (int64_t j = 0; j < repeats; j++) \
             ((Element *)out)[i * repeats + j] = value; \
     }
 
-static void repeat(void *out, const void *in, size_t size, int64_t count, int64_t stride, int64_t repeats) {
+static void repeat(void *out, const void *in, size_t size, int64_t count, int64_t repeats) {
     BY_SIZE(REPEAT)
 }
 

@@ -21,6 +21,11 @@ static inline T F(max)(T x, T y) {
     return (x > y) | F(is_nan)(x) ? x : y;
 }
 
+static inline T F(clip)(T x, T low, T high) {
+    T capped = x > high ? high : x;
+    return capped < low ? low : capped;
+}
+
 static inline T F(relu)(T x) {
     return x <= 0 ? 0 : x;
 }
@@ -37,6 +42,10 @@ static inline T F(divide)(T x, T y) {
 
 static inline T F(abs)(T x) {
     return fabs(x);
+}
+
+static inline T F(times_unless_zero)(T x, T y) {
+    return x == 0 ? 0 : x * y;
 }
 
 static inline T F(sigmoid)(T x) {
@@ -136,10 +145,6 @@ static inline T F(log1p)(T x) {
     return log1p(x);
 }
 
-static inline T F(times_unless_zero)(T x, T y) {
-    return x == 0 ? 0 : x * y;
-}
-
 static inline T F(elu)(T x, T slope, T saturation) {
     return slope * F(relu)(x) + (x < 0 ? saturation : 0) * expm1(-fabs(x));
 }
@@ -162,6 +167,12 @@ static inline T F(sign)(T x) {
     return x == 0 ? 0 : x / fabs(x);
 }
 
+/* The parts are clipped separately. */
+static inline T F(clip)(T x, T low, T high) {
+    return __builtin_complex(fmax(fmin(creal(x), creal(high)), creal(low)),
+                             fmax(fmin(cimag(x), cimag(high)), cimag(low)));
+}
+
 static inline T F(pow)(T x, T y) {
     return y == 0 ? 1 : pow(x, y);
 }
@@ -175,7 +186,4 @@ static inline T F(log1p)(T x) {
     return fabs(x) < 0.5 ? 2 * atanh(x / (2 + x)) : log(1 + x);
 }
 
-static inline T F(times_unless_zero)(T x, T y) {
-    return x == 0 ? 0 : x * y;
-}
 #endif

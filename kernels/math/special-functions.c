@@ -1,0 +1,198 @@
+/* Section numbers refer to the NIST Digital Library of Mathematical Functions. */
+#include "kernels/math/special-functions.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "common/macros.h"
+
+/* Bounds the time for one element. The incomplete functions need about 8 sqrt(a) terms at worst. */
+#define MAX_TERMS 10000
+/* From here on, the series in Bernoulli numbers reach full precision. */
+#define ASYMPTOTIC 12
+
+/* B(2), B(4), ... */
+static const double bernoulli[] = {
+    1.0 / 6,       -1.0 / 30, 1.0 / 42,      -1.0 / 30,     5.0 / 66,
+    -691.0 / 2730, 7.0 / 6,   -3617.0 / 510, 43867.0 / 798, -174611.0 / 330,
+};
+
+double log_gamma(double x) {
+    int sign; /* lgamma() would write it to a global. */
+    return lgamma_r(x, &sign);
+}
+
+/* 5.5.2, 5.5.4 and 5.11.2. */
+double digamma(double x) {
+    double sum = 0;
+    if (x <= 0) {
+        if (x == rint(x))
+            return NAN;
+        sum = -M_PI / tan(M_PI * (x - rint(x)));
+        x = 1 - x;
+    }
+    while (x < ASYMPTOTIC)
+        sum -= 1 / x++;
+    double inverse_square = 1 / (x * x), series = 0;
+    for (int k = G_N_ELEMENTS(bernoulli); k > 0; k--)
+        series = (series + bernoulli[k - 1] / (2 * k)) * inverse_square;
+    return sum + log(x) - 0.5 / x - series;
+}
+
+/* Euler-Maclaurin summation, for q > 0. */
+static double zeta_of_positive(double s, double q) {
+    double sum = 0;
+    for (int i = 0; i < ASYMPTOTIC; i++)
+        sum += pow(q++, -s);
+    double power = pow(q, -s);
+    if (power == 0)
+        return sum;
+    sum += power * (q / (s - 1) + 0.5);
+    double factor = power * s / (2 * q);
+    for (int k = 1; k <= (int)G_N_ELEMENTS(bernoulli); k++) {
+        sum += bernoulli[k - 1] * factor;
+        factor *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * q * q);
+    }
+    return sum;
+}
+
+double hurwitz_zeta(double s, double q) {
+    if (s <= 1)
+        return s == 1 ? INFINITY : NAN;
+    if (q > 0)
+        return zeta_of_positive(s, q);
+    bool even = fmod(s, 2) == 0;
+    if (q == rint(q) || s != rint(s))
+        return even ? INFINITY : NAN;
+    /* The terms with a negative base are a difference of two more zeta values. */
+    double fraction = q - floor(q), mirrored = zeta_of_positive(s, 1 - fraction) - zeta_of_positive(s, 1 - q);
+    return zeta_of_positive(s, fraction) + (even ? mirrored : -mirrored);
+}
+
+/* 25.11.12. */
+double polygamma(double order, double x) {
+    if (order < 0 || order != rint(order))
+        return NAN;
+    if (order == 0)
+        return digamma(x);
+    return (fmod(order, 2) == 0 ? -1 : 1) * tgamma(order + 1) * hurwitz_zeta(order + 1, x);
+}
+
+/* Solves erf(x) = inside for x >= 0. `outside` is 1 - inside, with the digits that subtracting would lose. */
+static double solve_erf(double inside, double outside) {
+    if (!(outside > 0))
+        return outside == 0 ? INFINITY : NAN;
+    /* Three digits from Abramowitz and Stegun 26.2.23, then Halley's method, which triples them each time. */
+    double t = sqrt(2 * (M_LN2 - log(outside)));
+    double guess =
+        t - (2.515517 + t * (0.802853 + t * 0.010328)) / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)));
+    double x = inside < 0.1 ? inside / M_2_SQRTPI : guess * M_SQRT1_2;
+    for (int i = 0; i < 2; i++) {
+        double step = (inside < 0.5 ? erf(x) - inside : outside - erfc(x)) / (M_2_SQRTPI * exp(-x * x));
+        x -= step / (1 + x * step);
+    }
+    return x;
+}
+
+double inverse_erf(double x) {
+    return copysign(solve_erf(fabs(x), 1 - fabs(x)), x);
+}
+
+double normal_quantile(double p) {
+    return copysign(M_SQRT2 * solve_erf(fabs(2 * p - 1), 2 * (p < 0.5 ? p : 1 - p)), p - 0.5);
+}
+
+/* b0 + a1 / (b1 + a2 / (b2 + ...)), evaluated from the front by Lentz's method. */
+typedef struct Fraction {
+    double value, numerators, denominators;
+} Fraction;
+
+static double away_from_zero(double x) {
+    return fabs(x) < 1e-300 ? 1e-300 : x;
+}
+
+/* Returns whether the value is still changing. */
+static bool fraction_extend(Fraction *fraction, double a, double b) {
+    fraction->numerators = away_from_zero(b + a / fraction->numerators);
+    fraction->denominators = 1 / away_from_zero(b + a * fraction->denominators);
+    double change = fraction->numerators * fraction->denominators;
+    fraction->value *= change;
+    return fabs(change - 1) > DBL_EPSILON;
+}
+
+/* The series 8.7.1 for small x, and Legendre's continued fraction for the rest. */
+static double incomplete_gamma(double a, double x, bool upper) {
+    if (x == 0 && !upper)
+        return 0;
+    if (!(a > 0 && x >= 0))
+        return NAN;
+    if (x == INFINITY)
+        return !upper;
+    double scale = exp(a * log(x) - x - log_gamma(a));
+    if (x < a + 1) {
+        double term = 1 / a, sum = term;
+        for (int n = 1; n < MAX_TERMS && term > sum * DBL_EPSILON; n++) {
+            term *= x / (a + n);
+            sum += term;
+        }
+        return upper ? 1 - scale * sum : scale * sum;
+    }
+    Fraction fraction = {x + 1 - a, x + 1 - a};
+    for (int n = 1; n < MAX_TERMS; n++)
+        if (!fraction_extend(&fraction, n * (a - n), x + 1 - a + 2 * n))
+            break;
+    return upper ? scale / fraction.value : 1 - scale / fraction.value;
+}
+
+double lower_incomplete_gamma(double a, double x) {
+    return incomplete_gamma(a, x, false);
+}
+
+double upper_incomplete_gamma(double a, double x) {
+    return incomplete_gamma(a, x, true);
+}
+
+/* 8.17.22. */
+static double beta_fraction(double a, double b, double x) {
+    Fraction fraction = {1, 1};
+    for (int m = 0; m < MAX_TERMS; m++) {
+        double n = a + 2 * m;
+        bool changing = fraction_extend(&fraction, -(a + m) * (a + b + m) * x / (n * (n + 1)), 1);
+        if (!fraction_extend(&fraction, (m + 1) * (b - m - 1) * x / ((n + 1) * (n + 2)), 1) && !changing)
+            break;
+    }
+    return exp(a * log(x) + b * log1p(-x) + log_gamma(a + b) - log_gamma(a) - log_gamma(b)) / (a * fraction.value);
+}
+
+double incomplete_beta(double a, double b, double x) {
+    if (!(a > 0 && b > 0 && x >= 0 && x <= 1))
+        return NAN;
+    return x < (a + 1) / (a + b + 2) ? beta_fraction(a, b, x) : 1 - beta_fraction(b, a, 1 - x);
+}
+
+/* The power series 10.25.2, or for large x the expansion 10.40.1. Both for x >= 0. */
+static double bessel_scaled(int order, double x) {
+    bool large = x > 20;
+    double term = large ? 1 / sqrt(2 * M_PI * x) : exp(-x) * (order ? x / 2 : 1), sum = term;
+    for (int k = 1; fabs(term) > sum * DBL_EPSILON; k++) {
+        term *= large ? ((2 * k - 1) * (2 * k - 1) - 4 * order) / (8 * k * x) : x * x / (4 * k * (k + order));
+        sum += term;
+    }
+    return sum;
+}
+
+double bessel_i0_scaled(double x) {
+    return bessel_scaled(0, fabs(x));
+}
+
+double bessel_i1_scaled(double x) {
+    return copysign(bessel_scaled(1, fabs(x)), x);
+}
+
+double bessel_i0(double x) {
+    return bessel_i0_scaled(x) * exp(fabs(x));
+}
+
+double bessel_i1(double x) {
+    return bessel_i1_scaled(x) * exp(fabs(x));
+}
