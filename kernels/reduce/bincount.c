@@ -1,0 +1,80 @@
+#include <string.h>
+
+#include "kernels/reduce/fold-segments.h"
+
+static void tally(int64_t *bins, int64_t size, const int64_t *values, int64_t count, bool binary) {
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] < size)
+            bins[values[i]] = binary ? 1 : bins[values[i]] + 1;
+}
+
+/* Values past the last bin are dropped. */
+static int count_bins(Call *call, bool by_row, bool binary) {
+    const Tensor *values = call->in[0], *weights = call->in[2];
+    int64_t size;
+    TRY(read_integer_scalar(call, call->in[1], "size", &size));
+    if (size < 0)
+        return call_invalid(call, "size (%" PRId64 ") must be non-negative", size);
+    if (elements_any_negative(values->dtype, values->data, values->count))
+        return call_invalid(call, "The values to count must be non-negative");
+    if (weights->count != 0 && weights->count != values->count)
+        return call_invalid(call, "The weights must be empty or match the values, but their shapes are %s and %s",
+                            SHAPE_TEXT(&weights->shape), SHAPE_TEXT(&values->shape));
+
+    int64_t rows = by_row ? values->shape.dims[0] : 1;
+    bool weighted = weights->count > 0 && !binary;
+    DType working = weighted ? elements_working_type(weights->dtype) : DT_INT64;
+    Tensor *output = call_output(call, 0, by_row ? SHAPE(rows, size) : SHAPE(size));
+    const int64_t *ids = output ? read_integers(call, values, "values") : NULL;
+    const void *terms = ids && weighted ? fold_input(call, weights, working) : ids;
+    void *bins = terms ? fold_buffer(call, output, working) : NULL;
+    if (!bins)
+        return -1;
+    memset(bins, 0, output->count * dtype_size(working));
+
+    for (int64_t row = 0; row < rows && size > 0; row++) {
+        int64_t length = values->count / rows;
+        SegmentFold job = {FORMULA_ADD,
+                           working,
+                           .width = 1,
+                           .count = length,
+                           .targets = ids + row * length,
+                           .in = elements_at(terms, working, row * length),
+                           .out = elements_at(bins, working, row * size),
+                           .out_rows = size};
+        if (weighted)
+            fold_segments(&job);
+        else
+            tally(job.out, size, job.targets, length, binary);
+    }
+    fold_store(output, working, bins);
+    return 0;
+}
+
+static int bincount_cpu(Call *call) {
+    return count_bins(call, false, false);
+}
+
+static int dense_bincount_init(const OpNode *node, void *binary, Status *status) {
+    *(bool *)binary = attr_bool(node, "binary_output");
+    return 0;
+}
+
+static int dense_bincount_cpu(Call *call) {
+    const Shape *shape = &call->in[0]->shape;
+    const Tensor *weights = call->in[2];
+    if (shape->rank > 2)
+        return call_invalid(call, "The input must be at most rank 2, but has shape %s", SHAPE_TEXT(shape));
+    if (weights->count != 0 && !shape_equal(&weights->shape, shape))
+        return call_invalid(call, "The weights must be empty or have the input's shape %s, but have shape %s",
+                            SHAPE_TEXT(shape), SHAPE_TEXT(&weights->shape));
+    return count_bins(call, shape->rank == 2, *(bool *)call->state);
+}
+
+/* clang-format off */
+OP_TABLE(
+    {"Bincount", "arr: int32, size: int32, weights: T -> bins: T", .types = TYPES_NUMBER, .cpu = bincount_cpu},
+    {"DenseBincount", "input: Tidx, size: Tidx, weights: T -> output: T", "Tidx: index; binary_output: bool = false",
+     .types = TYPES_NUMBER, OP_STATE(bool, dense_bincount_init), .cpu = dense_bincount_cpu},
+);
+/* clang-format on */
