@@ -137,7 +137,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     Staged staged[ELEMENTWISE_MAX_OPERANDS];
     Tile spare;
     for (int i = 0; i < ELEMENTWISE_MAX_OPERANDS; i++)
-        staged[i].count = 0;
+        staged[i].offset = staged[i].count = 0;
 
     int64_t at[SHAPE_MAX_RANK] = {0};
     for (int64_t axis = 0, rest = begin; rest > 0; rest /= axes[axis++].tiles)

@@ -75,23 +75,39 @@ static int check_integer_operand(Call *call, Formula formula, const Tensor *y) {
     return 0;
 }
 
+/* An operand either has the shape of `full`, or is a scalar that can be repeated within one tile. */
+static int apply_at_once(Call *call, const FormulaKernel *kernel, const Tensor *x, const Tensor *y,
+                         const Tensor *full) {
+    Tensor *output = call_output_in_place(call, 0, &full->shape, ~0U);
+    if (!output)
+        return -1;
+    const void *operands[] = {x->data, y->data};
+    Tile repeated;
+    if (x->count != y->count) {
+        elements_fill(&repeated, operands[full == x], dtype_size(kernel->reads), full->count);
+        operands[full == x] = &repeated;
+    }
+    kernel->loop(kernel->rule.formula, output->data, operands[0], operands[1], operands[0], full->count,
+                 kernel->parameter);
+    return 0;
+}
+
 int formula_cpu(Call *call) {
     FormulaKernel *kernel = call->state;
     const Tensor *x = call->in[0], *y = call->in[call->n_in - 1];
     if (kernel->checks_operand && x->count > 0)
         TRY(check_integer_operand(call, kernel->rule.formula, y));
 
+    bool same_shapes = shape_equal(&x->shape, &y->shape);
+    if (!same_shapes && kernel->rule.same_shapes)
+        return check_same_shapes(call, 0);
+
     /* Most calls are small and need neither tiles nor threads. */
-    if (!kernel->converts && shape_equal(&x->shape, &y->shape) &&
-        parallel_threads((double)x->count * kernel->nanoseconds) == 1) {
-        Tensor *output = call_output_in_place(call, 0, &x->shape, ~0U);
-        if (!output)
-            return -1;
-        kernel->loop(kernel->rule.formula, output->data, x->data, y->data, x->data, x->count, kernel->parameter);
-        return 0;
-    }
-    if (kernel->rule.same_shapes)
-        TRY(check_same_shapes(call, 0));
+    const Tensor *full = x->shape.rank == 0 ? y : x;
+    bool has_scalar = x->shape.rank == 0 || y->shape.rank == 0;
+    if (!kernel->converts && (same_shapes || (has_scalar && full->count <= elements_per_tile(kernel->reads))) &&
+        parallel_threads((double)full->count * kernel->nanoseconds) == 1)
+        return apply_at_once(call, kernel, x, y, full);
     Elementwise job = formula_job(kernel, call);
     return elementwise_broadcast(call, &job);
 }

@@ -76,7 +76,7 @@
     X(ATAN, 8, atan(x)) \
     X(SINH, 8, sinh(x)) \
     X(COSH, 8, cosh(x)) \
-    X(TANH, 6, tanh(x)) \
+    X(TANH, 4, F(tanh)(x)) \
     X(TANH_GRAD, 1, y * F(conj)(1 - x * x)) \
     X(ASINH, 10, asinh(x)) \
     X(ACOSH, 10, acosh(x)) \
@@ -106,7 +106,7 @@
     X(SOFTSIGN, 2, x / (1 + fabs(x))) \
     X(SOFTSIGN_GRAD, 2, x / ((1 + fabs(y)) * (1 + fabs(y)))) \
     X(SWISH, 6, x * F(sigmoid)(x)) \
-    X(MISH, 18, x * tanh(F(softplus)(x)))
+    X(MISH, 18, x * F(tanh)(F(softplus)(x)))
 
 #define FORMULAS_FLOAT_TESTS(X) \
     X(IS_NAN, 1, isnan(x)) \

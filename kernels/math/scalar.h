@@ -9,7 +9,11 @@ static inline T F(conj)(T x) {
 }
 
 static inline bool F(is_nan)(T x) {
-    return isnan((double)x);
+#ifdef T_IS_FLOAT
+    return isnan(x);
+#else
+    return false;
+#endif
 }
 
 /* These two give NaN if either operand is. */
@@ -137,6 +141,16 @@ static inline T F(pow)(T x, T y) {
     return sign * pow(fabs(x), y);
 }
 
+/* For float, a minimax rational function on [-9, 9]. It is as accurate as libmvec's tanh and faster. */
+static inline T F(tanh)(T x) {
+    if (sizeof x > sizeof(float))
+        return tanh(x);
+    T s = x * x;
+    T above = 1 + s * (0.1338398F + s * (0.0034989961F + s * (2.0661264e-05F + s * 1.3419825e-08F)));
+    T below = 1 + s * (0.467173F + s * (0.025890207F + s * (0.00032910384F + s * 7.8047304e-07F)));
+    return fabs(x) >= 9 ? copysign((T)1, x) : F(clip)(x * above / below, -1, 1);
+}
+
 static inline T F(expm1)(T x) {
     return expm1(x);
 }
@@ -146,7 +160,7 @@ static inline T F(log1p)(T x) {
 }
 
 static inline T F(elu)(T x, T slope, T saturation) {
-    return slope * F(relu)(x) + (x < 0 ? saturation : 0) * expm1(-fabs(x));
+    return slope * F(relu)(x) + (x < 0 ? saturation : 0) * (exp(-fabs(x)) - 1);
 }
 
 static inline T F(softplus)(T x) {
@@ -175,6 +189,10 @@ static inline T F(clip)(T x, T low, T high) {
 
 static inline T F(pow)(T x, T y) {
     return y == 0 ? 1 : pow(x, y);
+}
+
+static inline T F(tanh)(T x) {
+    return tanh(x);
 }
 
 /* Near 0, the plain forms of these two would lose their digits to the 1. */

@@ -34,6 +34,7 @@ double digamma(double x) {
     while (x < ASYMPTOTIC)
         sum -= 1 / x++;
     double inverse_square = 1 / (x * x), series = 0;
+#pragma GCC unroll 10
     for (int k = G_N_ELEMENTS(bernoulli); k > 0; k--)
         series = (series + bernoulli[k - 1] / (2 * k)) * inverse_square;
     return sum + log(x) - 0.5 / x - series;

@@ -9,7 +9,7 @@
 
 /* The most values that go through one accumulator in a pass. */
 #define RUN_LENGTH 256
-#define ROW_CHUNK 8192
+#define ROW_CHUNK 4096
 
 /* From [outer, length, inner] to [outer, chunks, inner]. */
 typedef struct Pass {
@@ -49,7 +49,7 @@ static const void *load(const Pass *pass, Tile *tile, int64_t offset, int64_t co
 static void fold_along_rows(void *context, int64_t begin, int64_t end) {
     const Pass *pass = context;
     Tile tile;
-    int64_t batch = pass->chunks > 1 ? 1 : needs_tile(pass) ? pass->chunk / pass->length : end - begin;
+    int64_t batch = pass->chunks > 1 ? 1 : pass->chunk / pass->length;
     for (int64_t piece = begin; piece < end; piece += batch) {
         int64_t start = piece % pass->chunks * pass->chunk;
         int64_t rows = MIN(batch, end - piece), length = MIN(pass->chunk, pass->length - start);
@@ -113,10 +113,10 @@ static void run_pass(Pass *pass) {
                  pass->fold_rows ? fold_along_rows : fold_down_columns, pass);
 }
 
-/* Joins neighbours that are both folded or both kept, and drops axes of length 1. Returns which are folded. */
+/* Joins neighbours that are both folded or both kept, and drops axes of length 1.
+ * `merged` starts empty. Returns which of its axes are folded. */
 static unsigned merge_axes(const Shape *shape, unsigned axes, Shape *merged) {
     unsigned folded = 0;
-    merged->rank = 0;
     for (int i = 0; i < shape->rank; i++) {
         unsigned bit = axes >> i & 1;
         if (shape->dims[i] == 1)
@@ -134,7 +134,7 @@ static unsigned merge_axes(const Shape *shape, unsigned axes, Shape *merged) {
 }
 
 int fold_axes(Call *call, const AxesFold *how, const Tensor *input, void *out) {
-    Shape shape;
+    Shape shape = {0};
     unsigned folded = merge_axes(&input->shape, how->axes, &shape);
     Pass pass = {how->fold, how->squares, input->dtype, how->working, input->data};
     while (folded) {

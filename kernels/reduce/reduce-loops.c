@@ -1,31 +1,27 @@
 /* The loops along a row, which the elementwise ones cannot stand in for, for one instruction set. */
-#include <string.h>
-#include <tgmath.h>
+#include <math.h>
 
 #include "kernels/reduce/loops.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define IS_NAN(x) _Generic(x, float : isnan((float)(x)), double : isnan((double)(x)), default : 0)
 #define NARROW_LANES 8
 #define WIDE_LANES 32
 
 #define T float
 #define F(name) name##_float
-#define T_IS_FLOAT
 #include "kernels/reduce/fold-rows.h"
 
 #define T double
 #define F(name) name##_double
-#define T_IS_FLOAT
 #include "kernels/reduce/fold-rows.h"
 
 #define T int32_t
 #define F(name) name##_int32
-#define T_IS_INTEGER
 #include "kernels/reduce/fold-rows.h"
 
 #define T int64_t
 #define F(name) name##_int64
-#define T_IS_INTEGER
 #include "kernels/reduce/fold-rows.h"
 
 #define DOUBLE_INFINITY_BITS 0x7ff0000000000000
@@ -78,7 +74,7 @@ static int64_t count_above(const float *values, int64_t count, float bar) {
     int64_t above = 0, finite = 0;
     for (int64_t i = 0; i < count; i++) {
         above += values[i] > bar;
-        finite += fabs(values[i]) < INFINITY;
+        finite += fabsf(values[i]) < INFINITY;
     }
     return finite == count ? above : -1;
 }

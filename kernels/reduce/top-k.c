@@ -51,6 +51,15 @@ static void sort_candidates(Candidate *candidates, Candidate *spare, int64_t cou
         memcpy(candidates, from, count * sizeof *from);
 }
 
+static void find_highest(const Ranking *ranking, KeyWindow *window, int64_t row, Candidate *best) {
+    *best = (Candidate){INT64_MIN, 0};
+    for (int64_t done = 0; done < ranking->length; done += KEYS_AT_ONCE) {
+        int64_t count = MIN(KEYS_AT_ONCE, ranking->length - done);
+        const int64_t *keys = keys_at(window, row * ranking->length + done, count);
+        ISA_PICK(reduce_loops).track_highest(&best->key, &best->index, keys, done, count, 1);
+    }
+}
+
 static void rank_row(const Ranking *ranking, KeyWindow *window, int64_t row, Candidate *candidates) {
     int64_t held = 0, bar = 0, capacity = ranking->capacity;
     bool has_bar = false;
@@ -80,7 +89,10 @@ static void rank_rows(void *context, int64_t first_worker, int64_t end_worker) {
     KeyWindow window;
     keys_open(&window, input, ranking->lowest_first);
     for (int64_t row = first_worker * share; row < MIN(end_worker * share, ranking->rows); row++) {
-        rank_row(ranking, &window, row, candidates);
+        if (ranking->k == 1)
+            find_highest(ranking, &window, row, candidates);
+        else
+            rank_row(ranking, &window, row, candidates);
         for (int64_t i = 0; i < ranking->kept; i++) {
             int64_t index = candidates[ranking->k - ranking->kept + i].index, place = row * ranking->kept + i;
             memcpy(elements_at(ranking->values->data, input->dtype, place),
