@@ -1,0 +1,135 @@
+/* Writing rows or elements at given coordinates. */
+#include "kernels/array/scatter.h"
+
+#include "kernels/array/target.h"
+#include "kernels/math/elements.h"
+
+typedef struct Scatter {
+    Tensor *target;
+    const char *updates;
+    size_t step; /* Bytes for each element of the list of updates; 0 if one row serves for all. */
+    Formula formula;
+} Scatter;
+
+static void replace_row(void *context, int64_t picked, int64_t listed, int64_t width) {
+    const Scatter *scatter = context;
+    copy_item(element_at(scatter->target, picked), scatter->updates + listed * scatter->step,
+              width * dtype_size(scatter->target->dtype));
+}
+
+static void replace_objects(void *context, int64_t picked, int64_t listed, int64_t width) {
+    const Scatter *scatter = context;
+    void *const *objects = (void *const *)(scatter->updates + listed * scatter->step);
+    for (int64_t i = 0; i < width; i++)
+        tensor_set_object(scatter->target, picked + i, object_ref(objects[i]));
+}
+
+static void combine_row(void *context, int64_t picked, int64_t listed, int64_t width) {
+    const Scatter *scatter = context;
+    char *row = element_at(scatter->target, picked);
+    elements_apply(scatter->formula, scatter->target->dtype, row, row, scatter->updates + listed * scatter->step,
+                   width);
+}
+
+int scatter_rows(Call *call, Tensor *target, const Rows *rows, const Tensor *updates) {
+    const Formula *formula = call->kernel->op->variant;
+    if (rows->count == 0)
+        return 0;
+    size_t size = dtype_size(target->dtype);
+    Scatter scatter = {target, updates->data, size, formula ? *formula : FORMULA_COUNT};
+    if (updates->count != rows->count * rows->width) {
+        char *row = call_scratch(call, rows->width, size);
+        if (!row)
+            return -1;
+        elements_fill(row, updates->data, size, rows->width);
+        scatter.updates = row;
+        scatter.step = 0;
+    }
+    bool counted = dtype_in(target->dtype, TYPES_OBJECT) && !target->borrows_elements;
+    rows_visit(rows, &target, 1, 0.3, formula ? combine_row : counted ? replace_objects : replace_row, &scatter);
+    return 0;
+}
+
+static int scatter_nd(Call *call, Tensor *target, const Tensor *indices, const Tensor *updates) {
+    TRY(check_min_rank(target, 1, "The target", call->status));
+    TRY(check_min_rank(indices, 1, "indices", call->status));
+    if (indices->count == 0 && updates->count == 0)
+        return 0;
+    /* TensorFlow reads a vector of indices as one coordinate each. */
+    Tensor column = {.dtype = indices->dtype, .count = indices->count, .data = indices->data};
+    column.shape = indices->shape.rank == 1 ? *SHAPE(indices->count, 1) : indices->shape;
+    Rows rows;
+    Shape shape;
+    TRY(rows_from_coordinates(call, &column, &target->shape, *(bool *)call->state, &rows, &shape));
+    TRY(check_shape(updates, &shape, "updates", call->status));
+    return scatter_rows(call, target, &rows, updates);
+}
+
+int scatter_nd_cpu(Call *call) {
+    VARIABLE_ACCESS(access);
+    Tensor *target = call_target(call, call->in[2]->dtype, &access);
+    return target ? scatter_nd(call, target, call->in[1], call->in[2]) : -1;
+}
+
+static int scatter_into_zeros_cpu(Call *call) {
+    Shape shape;
+    TRY(tensor_to_shape(call->in[2], &shape, call->status));
+    Tensor *out = call_output(call, 0, &shape);
+    if (!out)
+        return -1;
+    tensor_fill(out, NULL);
+    return scatter_nd(call, out, call->in[0], call->in[1]);
+}
+
+static int sparse_to_dense_init(const OpNode *node, void *state, Status *status) {
+    *(bool *)state = attr_bool(node, "validate_indices");
+    return 0;
+}
+
+static int sparse_to_dense_cpu(Call *call) {
+    const Tensor *indices = call->in[0], *values = call->in[2];
+    if (indices->shape.rank > 2)
+        return tensor_check_rank(indices, 2, "sparse_indices", call->status);
+    int64_t count = indices->shape.rank > 0 ? indices->shape.dims[0] : 1;
+    int64_t depth = indices->shape.rank > 1 ? indices->shape.dims[1] : 1;
+    TRY(check_shape(call->in[1], SHAPE(depth), "output_shape", call->status));
+    if (values->shape.rank > 0)
+        TRY(check_shape(values, SHAPE(count), "sparse_values", call->status));
+    TRY(tensor_check_rank(call->in[3], 0, "default_value", call->status));
+    Shape shape, list;
+    TRY(tensor_to_shape(call->in[1], &shape, call->status));
+    Tensor *out = call_output(call, 0, &shape);
+    Tensor matrix = {
+        .dtype = indices->dtype, .count = indices->count, .data = indices->data, .shape = {2, {count, depth}}};
+    Rows rows;
+    if (!out || rows_from_coordinates(call, &matrix, &shape, false, &rows, &list) < 0)
+        return -1;
+    for (int64_t i = 1; *(bool *)call->state && i < count; i++)
+        if (rows.picked[i] <= rows.picked[i - 1])
+            return call_invalid(call, "indices[%" PRId64 "] is %s", i,
+                                rows.picked[i] == rows.picked[i - 1] ? "repeated" : "out of order");
+    tensor_fill(out, call->in[3]->data);
+    return scatter_rows(call, out, &rows, values);
+}
+
+#define POLICY "bad_indices_policy: string = ''", OP_STATE(bool, bad_indices_policy_init)
+#define INTO_TENSOR "tensor: T, indices: Tindices, updates: T -> output: T"
+#define COMBINED_INTO_TENSOR(name, formula, allowed) \
+    { \
+        name, INTO_TENSOR, "Tindices: index; " POLICY, .types = (allowed), .variant = COMBINE(formula), \
+                                                       .cpu = scatter_nd_cpu \
+    }
+
+OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T", POLICY,
+          .types = TYPES_NUMBER | TYPE(DT_BOOL), .variant = COMBINE(ADD), .cpu = scatter_into_zeros_cpu},
+         {"ScatterNdNonAliasingAdd", "input: T, indices: Tindices, updates: T -> output: T", "Tindices: index; " POLICY,
+          .types = TYPES_NUMBER | TYPE(DT_BOOL), .variant = COMBINE(ADD), .cpu = scatter_nd_cpu},
+         {"TensorScatterUpdate", INTO_TENSOR, POLICY, .cpu = scatter_nd_cpu},
+         COMBINED_INTO_TENSOR("TensorScatterAdd", ADD, TYPES_NUMBER | TYPE(DT_BOOL)),
+         COMBINED_INTO_TENSOR("TensorScatterSub", SUB, TYPES_NUMBER),
+         COMBINED_INTO_TENSOR("TensorScatterMin", MIN, TYPES_REAL | TYPE(DT_BOOL)),
+         COMBINED_INTO_TENSOR("TensorScatterMax", MAX, TYPES_REAL | TYPE(DT_BOOL)),
+         {"SparseToDense",
+          "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T -> dense: T",
+          "validate_indices: bool = true; Tindices: index", OP_STATE(bool, sparse_to_dense_init),
+          .cpu = sparse_to_dense_cpu}, );
