@@ -1,0 +1,54 @@
+/* Philox4x32-10, used as TensorFlow uses it, so that a seed gives the same numbers. */
+#pragma once
+
+#include "kernels/half.h"
+#include "kernels/isa.h"
+#include "kernels/kernel.h"
+
+/* A position in a sequence of blocks of four random words. */
+typedef struct Stream {
+    unsigned __int128 counter;
+    uint64_t key;
+} Stream;
+
+/* A stateful op moves on by this many blocks for each value, however few it uses. */
+#define STREAM_BLOCKS_PER_VALUE 256
+
+static inline Stream stream_skip(Stream stream, uint64_t blocks) {
+    return (Stream){stream.counter + blocks, stream.key};
+}
+
+typedef struct StreamLoops {
+    /* Block i is the one `i * stride` on from the stream's position. */
+    void (*blocks)(Stream stream, uint32_t stride, uint32_t *words, int64_t count);
+    /* Makes floats in [0, 1) from the low `bits` bits of each word. */
+    void (*uniform_floats)(const uint32_t *words, int bits, float *values, int64_t count);
+} StreamLoops;
+
+ISA_DECLARE(StreamLoops, stream_loops);
+
+static inline float uniform_float(uint32_t word) {
+    return float_from_bits(0x3f800000 | (word & 0x7fffff)) - 1;
+}
+
+static inline double uniform_double(const uint32_t words[2]) {
+    return (double)((int64_t)(words[0] & 0xfffff) << 32 | words[1]) * 0x1p-52;
+}
+
+/* Where an op's numbers come from. */
+typedef enum Source {
+    SOURCE_ATTRIBUTES, /* `seed` and `seed2`; the state is a Generator. */
+    SOURCE_SEED,       /* One input. */
+    SOURCE_KEY,        /* Three inputs: key, counter and algorithm. */
+} Source;
+
+typedef struct Generator {
+    Stream start;
+    _Atomic uint64_t used;
+} Generator;
+
+int generator_init(const OpNode *node, void *state, Status *status);
+#define GENERATOR "seed: int = 0; seed2: int = 0", .flags = OP_STATEFUL, OP_STATE(Generator, generator_init)
+
+/* The source's inputs start at `input`. A generator moves on by `blocks`. */
+int call_stream(Call *call, Source source, int input, uint64_t blocks, Stream *ret);
