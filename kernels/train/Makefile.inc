@@ -1,1 +1,7 @@
-kernel_sources +=
+kernel_sources += \
+	kernels/train/optimizer-formulas.h \
+	kernels/train/optimizer-loop.h \
+	kernels/train/optimizer-loops.h \
+	kernels/train/optimizer.c \
+	kernels/train/update.c
+loop_sources += kernels/train/optimizer-loops.c
