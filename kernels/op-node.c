@@ -13,6 +13,13 @@ const AttrValue *attr_find(const OpNode *node, const char *name) {
     return NULL;
 }
 
+bool attr_declared(const OpNode *node, const char *name) {
+    for (size_t i = 0; i < node->signature->n_attr; i++)
+        if (g_str_equal(node->signature->attr[i]->name, name))
+            return true;
+    return false;
+}
+
 static const AttrValue *declared(const OpNode *node, const char *name, AttrValue__ValueCase kind) {
     const AttrValue *value = attr_find(node, name);
     if (!value || value->value_case != kind)

@@ -32,6 +32,9 @@ int64_t op_node_argument_size(const OpNode *node, const ArgDef *argument);
 /* The node's own value, or the default, or NULL. */
 const AttrValue *attr_find(const OpNode *node, const char *name);
 
+/* For an init function that serves several rows. A node may carry any attribute, so attr_find() cannot tell. */
+bool attr_declared(const OpNode *node, const char *name);
+
 /* These read attributes that the signature declares, which binding has shown to be there and of the right kind. */
 bool attr_bool(const OpNode *node, const char *name);
 int64_t attr_int(const OpNode *node, const char *name);
