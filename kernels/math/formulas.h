@@ -105,6 +105,9 @@
     X(SOFTPLUS_GRAD, 6, x * F(sigmoid)(y)) \
     X(SOFTSIGN, 2, x / (1 + fabs(x))) \
     X(SOFTSIGN_GRAD, 2, x / ((1 + fabs(y)) * (1 + fabs(y)))) \
+    X(GELU, 8, x * erfc(x * (T)-M_SQRT1_2) / 2) \
+    X(GELU_APPROXIMATE, 8, x * (1 + F(tanh)((T)(M_2_SQRTPI * M_SQRT1_2) * (x + (T)0.044715 * x * x * x))) / 2) \
+    X(HARD_SWISH, 2, x * F(min)(F(relu)(x + 3), 6) / 6) \
     X(SWISH, 6, x * F(sigmoid)(x)) \
     X(MISH, 18, x * F(tanh)(F(softplus)(x)))
 
