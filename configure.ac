@@ -31,6 +31,7 @@ AC_DEFUN([FLOWD_REQUIRE_LIBRARY], [
 FLOWD_REQUIRE_LIBRARY([grpc], [grpc_server_add_channel_from_fd])
 AC_SUBST([GRPC_LIBS], ["-lgrpc -lgpr"])
 FLOWD_REQUIRE_LIBRARY([dnnl], [dnnl_primitive_execute])
+FLOWD_REQUIRE_LIBRARY([blis], [cblas_dgemm])
 
 AC_ARG_ENABLE([werror], AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors]))
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])

@@ -1,1 +1,14 @@
-kernel_sources +=
+kernel_sources += \
+	kernels/dnn/batch-norm.c \
+	kernels/dnn/convolution-onednn.c \
+	kernels/dnn/convolution-patches.c \
+	kernels/dnn/convolution.c kernels/dnn/convolution.h \
+	kernels/dnn/einsum.c \
+	kernels/dnn/epilogue.c kernels/dnn/epilogue.h \
+	kernels/dnn/gemm.c kernels/dnn/gemm.h \
+	kernels/dnn/matmul.c kernels/dnn/matmul.h \
+	kernels/dnn/pool.c kernels/dnn/pool.h \
+	kernels/dnn/primitive.c kernels/dnn/primitive.h \
+	kernels/dnn/window.c kernels/dnn/window.h
+loop_sources += kernels/dnn/loops.c kernels/dnn/loops.h kernels/dnn/gemm-loop.h kernels/dnn/pool-loop.h
+kernel_libs += -ldnnl -lblis

@@ -1,0 +1,175 @@
+#include "kernels/dnn/epilogue.h"
+
+#include <string.h>
+
+#include "kernels/nn/adapter.h"
+#include "kernels/parallel.h"
+
+enum { NORM_SCALE, NORM_OFFSET, NORM_MEAN, NORM_VARIANCE };
+
+typedef struct Fusable {
+    const char *name;
+    int n_arguments, n_steps;
+    EpilogueStep steps[3]; /* Their inputs count from the op's first argument. */
+} Fusable;
+
+static const Fusable fusables[] = {
+    {"BiasAdd", 1, 1, {{FORMULA_ADD, OPERAND_PER_CHANNEL}}},
+    {"Add", 1, 1, {{FORMULA_ADD, OPERAND_BROADCAST}}},
+    {"Mul", 1, 1, {{FORMULA_MUL, OPERAND_BROADCAST}}},
+    {"FusedBatchNorm",
+     4,
+     3,
+     {{FORMULA_SUB, OPERAND_PER_CHANNEL, NORM_MEAN},
+      {FORMULA_MUL, OPERAND_NORMALISER, NORM_SCALE},
+      {FORMULA_ADD, OPERAND_PER_CHANNEL, NORM_OFFSET}}},
+    {"Relu", 0, 1, {{FORMULA_RELU}}},
+    {"Relu6", 0, 1, {{FORMULA_RELU6}}},
+    {"LeakyRelu", 0, 1, {{FORMULA_LEAKY_RELU}}},
+    {"Elu", 0, 1, {{FORMULA_ELU}}},
+    {"Tanh", 0, 1, {{FORMULA_TANH}}},
+    {"Sigmoid", 0, 1, {{FORMULA_SIGMOID}}},
+    {"GeluExact", 0, 1, {{FORMULA_GELU}}},
+    {"GeluApproximate", 0, 1, {{FORMULA_GELU_APPROXIMATE}}},
+    {"Mish", 0, 1, {{FORMULA_MISH}}},
+    {"_MklSwish", 0, 1, {{FORMULA_SWISH}}},
+    {"_FusedHardSwish", 0, 1, {{FORMULA_HARD_SWISH}}},
+};
+
+static const Fusable *find_fusable(const ProtobufCBinaryData *name) {
+    for (size_t i = 0; i < G_N_ELEMENTS(fusables); i++)
+        if (strlen(fusables[i].name) == name->len && memcmp(fusables[i].name, name->data, name->len) == 0)
+            return &fusables[i];
+    return NULL;
+}
+
+void epilogue_add(Epilogue *epilogue, EpilogueStep step) {
+    epilogue->steps[epilogue->n_steps++] = step;
+    if (step.operand == OPERAND_BROADCAST)
+        epilogue->image_inputs |= 1U << step.input;
+}
+
+int epilogue_init(Epilogue *epilogue, const OpNode *node, Status *status) {
+    if (!attr_declared(node, "fused_ops"))
+        return 0;
+    const AttrList *names = attr_list(node, "fused_ops");
+    int next_input = 2;
+    for (size_t i = 0; i < names->n_s; i++) {
+        const Fusable *fusable = find_fusable(&names->s[i]);
+        if (!fusable)
+            return status_set(status, STATUS_UNIMPLEMENTED, "Fusion is not implemented for '%.*s'",
+                              (int)MIN(names->s[i].len, 100), names->s[i].len ? (char *)names->s[i].data : "");
+        if (epilogue->n_steps + fusable->n_steps > EPILOGUE_MAX_STEPS)
+            return status_set(status, STATUS_UNIMPLEMENTED, "Fusion is not implemented for so many ops");
+        for (int j = 0; j < fusable->n_steps; j++) {
+            EpilogueStep step = fusable->steps[j];
+            step.input += next_input;
+            step.parameter = attr_float(node, step.operand == OPERAND_NORMALISER ? "epsilon" : "leakyrelu_alpha");
+            epilogue_add(epilogue, step);
+        }
+        next_input += fusable->n_arguments;
+    }
+    if (next_input != node->n_inputs)
+        return status_invalid(status, "The fused ops take %d extra arguments, but there are %d", next_input - 2,
+                              node->n_inputs - 2);
+    for (int i = 2; i < node->n_inputs; i++)
+        if (!dtype_in(node->input_types[i], TYPES_FLOAT))
+            return status_invalid(status, "An argument of a fused op cannot be %s", dtype_name(node->input_types[i]));
+    return 0;
+}
+
+typedef struct Job {
+    const Epilogue *epilogue;
+    Tensor *output;
+    int64_t channels, tile_rows;
+    /* An operand is either one tile that serves them all, or a tensor as large as the output. */
+    const char *operands[EPILOGUE_MAX_STEPS];
+    Tensor *full_size[EPILOGUE_MAX_STEPS];
+} Job;
+
+static void job_clear(Job *job) {
+    for (int i = 0; i < job->epilogue->n_steps; i++)
+        tensor_unref(job->full_size[i]);
+}
+
+static void apply_to_tiles(void *context, int64_t begin, int64_t end) {
+    const Job *job = context;
+    const Tensor *output = job->output;
+    FormulaLoop loop = formula_loop(output->dtype);
+    int64_t tile_size = job->tile_rows * job->channels;
+    for (int64_t first = begin * tile_size; first < end * tile_size; first += tile_size) {
+        size_t offset = first * dtype_size(output->dtype);
+        char *tile = (char *)output->data + offset;
+        for (int i = 0; i < job->epilogue->n_steps; i++) {
+            const EpilogueStep *step = &job->epilogue->steps[i];
+            const char *operand = step->operand ? job->operands[i] + (job->full_size[i] ? offset : 0) : tile;
+            loop(step->formula, tile, tile, operand, operand, MIN(tile_size, output->count - first), step->parameter);
+        }
+    }
+}
+
+static int check_per_channel(Call *call, const Tensor *vector, int64_t channels) {
+    if (vector->count == channels &&
+        (vector->shape.rank == 0 || vector->shape.dims[vector->shape.rank - 1] == channels))
+        return 0;
+    return call_invalid(call, "A fused op needs one value for each of %" PRId64 " channels, but has shape %s", channels,
+                        SHAPE_TEXT(&vector->shape));
+}
+
+static void *normaliser(Call *call, const EpilogueStep *step, int64_t channels) {
+    const Tensor *scale = call->in[step->input + NORM_SCALE], *variance = call->in[step->input + NORM_VARIANCE];
+    DType dtype = scale->dtype;
+    void *row = call_scratch(call, channels, dtype_size(dtype));
+    if (!row || check_per_channel(call, variance, channels) < 0)
+        return NULL;
+    double epsilon;
+    elements_fill(row, elements_as(dtype, &epsilon, DT_FLOAT, &step->parameter, 1), dtype_size(dtype), channels);
+    elements_apply(FORMULA_ADD, dtype, row, row, variance->data, channels);
+    elements_apply(FORMULA_RSQRT, dtype, row, row, row, channels);
+    elements_apply(FORMULA_MUL, dtype, row, row, scale->data, channels);
+    return row;
+}
+
+static int prepare_operand(Call *call, Job *job, int index) {
+    const EpilogueStep *step = &job->epilogue->steps[index];
+    Tensor *operand = call->in[step->input];
+    if (step->operand == OPERAND_BROADCAST && operand->count != 1) {
+        if (!(job->full_size[index] = tensor_broadcast(operand, &job->output->shape, call->status)))
+            return -1;
+        job->operands[index] = job->full_size[index]->data;
+        return 0;
+    }
+    if (step->operand != OPERAND_BROADCAST)
+        TRY(check_per_channel(call, operand, job->channels));
+
+    size_t size = dtype_size(operand->dtype), row_bytes = job->channels * size;
+    const void *row = step->operand == OPERAND_NORMALISER ? normaliser(call, step, job->channels) : operand->data;
+    char *tile = call_scratch(call, job->tile_rows, row_bytes);
+    if (!row || !tile)
+        return -1;
+    if (operand->count == 1)
+        elements_fill(tile, row, size, job->tile_rows * job->channels);
+    else
+        for (int64_t i = 0; i < job->tile_rows; i++)
+            memcpy(tile + i * row_bytes, row, row_bytes);
+    job->operands[index] = tile;
+    return 0;
+}
+
+int epilogue_apply(const Epilogue *epilogue, Call *call) {
+    Tensor *output = call->out[0];
+    if (epilogue->n_steps == 0 || output->count == 0)
+        return 0;
+    _cleanup_(job_clear) Job job = {epilogue, output, output->shape.dims[output->shape.rank - 1]};
+    int64_t rows = output->count / job.channels;
+    job.tile_rows = CLAMP(TILE_BYTES / (job.channels * (int64_t)dtype_size(output->dtype)), 1, rows);
+    double nanoseconds = 0;
+    for (int i = 0; i < epilogue->n_steps; i++) {
+        if (epilogue->steps[i].operand)
+            TRY(prepare_operand(call, &job, i));
+        nanoseconds += formula_nanoseconds(epilogue->steps[i].formula, output->dtype);
+    }
+    parallel_for((rows + job.tile_rows - 1) / job.tile_rows, nanoseconds * (double)(job.tile_rows * job.channels),
+                 apply_to_tiles, &job);
+    return 0;
+}

@@ -1,0 +1,36 @@
+/* The elementwise ops that a fused op applies to its first output, in one pass over cache-sized tiles. They are the
+ * very loops of the unfused ops. oneDNN's own post-ops are not used, because its Relu turns NaN into 0. */
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/math/elements.h"
+
+#define EPILOGUE_ATTRS "fused_ops: list(string) = []; epsilon: float = 0.0001; leakyrelu_alpha: float = 0.2"
+#define EPILOGUE_MAX_STEPS 8
+
+typedef enum OperandKind {
+    OPERAND_NONE,
+    OPERAND_BROADCAST,
+    OPERAND_PER_CHANNEL,
+    /* scale / sqrt(variance + parameter), where the input is the first of a batch norm's four. */
+    OPERAND_NORMALISER,
+} OperandKind;
+
+typedef struct EpilogueStep {
+    Formula formula;
+    OperandKind operand;
+    int input;
+    float parameter;
+} EpilogueStep;
+
+typedef struct Epilogue {
+    int n_steps;
+    EpilogueStep steps[EPILOGUE_MAX_STEPS];
+    unsigned image_inputs; /* A bit for each input that is laid out like the output. */
+} Epilogue;
+
+/* Reads fused_ops, if the op has that attribute. Their arguments are the node's inputs from the third on. */
+int epilogue_init(Epilogue *epilogue, const OpNode *node, Status *status);
+void epilogue_add(Epilogue *epilogue, EpilogueStep step);
+/* Changes output 0, which is float or double and has its channels last, in place. */
+int epilogue_apply(const Epilogue *epilogue, Call *call);

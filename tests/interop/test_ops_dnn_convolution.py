@@ -1,0 +1,202 @@
+"""Convolutions and their gradients, against TensorFlow's kernels."""
+
+import concurrent.futures
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+from harness import assert_same
+
+raw = tf.raw_ops
+
+
+@dataclasses.dataclass
+class Case:
+    input: list
+    filter: list
+    output: list
+    attrs: dict
+
+
+def random_case(rng, spatial=2, groups=1, depthwise=False, dilate=True):
+    channels, outputs = (int(rng.choice([1, 3, 8, 16, 20, 32, 40])) for _ in range(2))
+    sizes = rng.choice([1, 2, 3, 3, 5], spatial)
+    strides = rng.choice([1, 1, 2, 3], spatial)
+    dilations = rng.choice([1, 1, 2], spatial) if dilate else np.ones(spatial, int)
+    if depthwise:
+        strides[:], outputs = strides[0], int(rng.choice([1, 1, 3]))
+    spans = (sizes - 1) * dilations + 1
+    padding = str(rng.choice(["SAME", "VALID", "EXPLICIT"][: 5 - spatial]))
+    pads = rng.integers(0, 4, (spatial, 2)) * (padding == "EXPLICIT")
+    extent = rng.integers(1, 30 // spatial, spatial) + (spans - 1) * (padding != "SAME")
+    result = -(-extent // strides) if padding == "SAME" else (extent + pads.sum(1) - spans) // strides + 1
+    attrs = {"strides": [1, *strides, 1], "dilations": [1, *dilations, 1], "padding": padding}
+    if padding == "EXPLICIT":
+        attrs["explicit_paddings"] = [0, 0, *pads.flat, 0, 0]
+    batch = int(rng.integers(1, 6))
+    return Case(
+        [batch, *extent, channels * groups],
+        [*sizes, channels, outputs * groups],
+        [batch, *result, outputs * (channels if depthwise else groups)],
+        attrs,
+    )
+
+
+PLANAR = raw.Conv2D, raw.Conv2DBackpropInput, raw.Conv2DBackpropFilter
+DEPTHWISE = (
+    raw.DepthwiseConv2dNative,
+    raw.DepthwiseConv2dNativeBackpropInput,
+    raw.DepthwiseConv2dNativeBackpropFilter,
+)
+SOLID = raw.Conv3D, raw.Conv3DBackpropInputV2, raw.Conv3DBackpropFilterV2
+
+
+def three_passes(ops, cases):
+    def build(*tensors):
+        results = []
+        for i, case in enumerate(cases):
+            x, w, dy = tensors[3 * i : 3 * i + 3]
+            results += [
+                ops[0](input=x, filter=w, **case.attrs),
+                ops[1](input_sizes=np.int32(case.input), filter=w, out_backprop=dy, **case.attrs),
+                ops[2](input=x, filter_sizes=np.int32(case.filter), out_backprop=dy, **case.attrs),
+            ]
+        return results
+
+    return build
+
+
+def operands(rng, cases, dtype):
+    """Small whole numbers, whose sums are exact in any order."""
+    shapes = [shape for case in cases for shape in (case.input, case.filter, case.output)]
+    return [rng.integers(-2, 3, shape).astype(tf.as_dtype(dtype).as_numpy_dtype) for shape in shapes]
+
+
+def by_definition(case, x, w, dy, depthwise=False):
+    """The three passes in NumPy, for the forms that TensorFlow's CPU kernels lack."""
+    strides, dilations = (case.attrs[name][1:-1] for name in ("strides", "dilations"))
+    reach = (np.array(case.output[1:-1]) - 1) * strides + (np.array(case.filter[:-2]) - 1) * dilations + 1
+    missing = np.maximum(reach - case.input[1:-1], 0)
+    before = missing // 2 if case.attrs["padding"] == "SAME" else case.attrs.get("explicit_paddings", [0] * 10)[2:-2:2]
+    before = list(before)[: len(strides)]
+    padded = np.pad(x, [(0, 0), *zip(before, missing, strict=True), (0, 0)])
+    group_in = 1 if depthwise else case.filter[-2]
+    groups = case.input[-1] // group_in
+    weights = w.reshape(*case.filter[:-2], group_in, groups, -1)
+    gradient = dy.reshape(-1, groups, weights.shape[-1])
+    y, dx, dw = np.zeros_like(gradient), np.zeros_like(padded), np.zeros_like(weights)
+    for tap in np.ndindex(*case.filter[:-2]):
+        axes = zip(tap, dilations, strides, case.output[1:-1], strict=True)
+        under = (slice(None), *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
+        pixels = padded[under].reshape(-1, groups, group_in)
+        y += np.einsum("pgi,igo->pgo", pixels, weights[tap])
+        dx[under] += np.einsum("pgo,igo->pgi", gradient, weights[tap]).reshape(dx[under].shape)
+        dw[tap] = np.einsum("pgi,pgo->igo", pixels, gradient)
+    inside = (slice(None), *(slice(b, b + n) for b, n in zip(before, case.input[1:-1], strict=True)))
+    return [y.reshape(dy.shape), dx[inside], dw.reshape(w.shape)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("ops", "options"),
+    [(PLANAR, {}), (DEPTHWISE, {"depthwise": True}), (SOLID, {"spatial": 3})],
+    ids=["2d", "dw", "3d"],
+)
+def test_against_tensorflow(compare, rng, dtype, ops, options):
+    cases = [random_case(rng, dilate=False, **options) for _ in range(40 if ops is PLANAR else 10)]
+    compare(three_passes(ops, cases), *operands(rng, cases, dtype), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("ops", "options"),
+    [(PLANAR, {}), (PLANAR, {"groups": 2}), (DEPTHWISE, {"depthwise": True}), (SOLID, {"spatial": 3})],
+    ids=["2d", "grouped", "depthwise", "3d"],
+)
+def test_dilated_and_grouped(compare, rng, ops, options):
+    cases = [random_case(rng, **options) for _ in range(6 if ops is SOLID else 25)]
+    inputs = operands(rng, cases, "float32")
+    actual = compare.on_flowd(three_passes(ops, cases), *inputs)
+    for i, case in enumerate(cases):
+        expected = by_definition(case, *inputs[3 * i : 3 * i + 3], ops is DEPTHWISE)
+        assert_same(actual[3 * i : 3 * i + 3], expected, 0, str(case))
+
+
+SMALL = Case([2, 5, 4, 3], [2, 3, 3, 4], [2, 3, 4, 4], {"strides": [1, 2, 1, 1], "padding": "SAME"})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int32"])
+def test_other_types(compare, rng, dtype):
+    build = three_passes(PLANAR, [SMALL]) if dtype != "int32" else lambda x, w, _: tf.nn.conv2d(x, w, **SMALL.attrs)
+    compare(build, *operands(rng, [SMALL], dtype), tolerance=0)
+
+
+def test_channels_first(compare, rng):
+    x, w, dy = operands(rng, [SMALL], "float32")
+    y, dx, dw = compare(three_passes(PLANAR, [SMALL]), x, w, dy)
+    attrs = {"strides": [1, 1, 2, 1], "padding": "SAME", "data_format": "NCHW"}
+    x, dy, y, dx = (array.transpose(0, 3, 1, 2) for array in (x, dy, y, dx))
+    actual = compare.on_flowd(three_passes(PLANAR, [Case(x.shape, w.shape, dy.shape, attrs)]), x, w, dy)
+    assert_same(actual, [y, dx, dw], 0)
+
+
+def test_empty_tensors_and_extreme_strides(compare, rng):
+    valid = {"strides": [1] * 4, "padding": "VALID"}
+    cases = [
+        Case([0, 5, 5, 2], [3, 3, 2, 4], [0, 3, 3, 4], valid),
+        Case([2, 2, 5, 2], [3, 3, 2, 4], [2, 0, 3, 4], valid),
+        Case([2, 5, 5, 2], [2, 2, 2, 4], [2, 1, 1, 4], {"strides": [1, 10000, 10000, 1], "padding": "SAME"}),
+    ]
+    compare(three_passes(PLANAR, cases), *operands(rng, cases, "float32"))
+
+
+def test_input_sizes_may_be_height_and_width(compare, rng):
+    _, w, dy = operands(rng, [SMALL], "float32")
+    compare(lambda w, dy: raw.Conv2DBackpropInput(input_sizes=[5, 4], filter=w, out_backprop=dy, **SMALL.attrs), w, dy)
+
+
+@pytest.mark.parametrize(
+    ("x", "w"),
+    [
+        ((2, 5, 5), (3, 3, 2, 4)),
+        ((2, 5, 5, 2), (3, 2, 4)),
+        ((2, 5, 5, 3), (3, 3, 2, 4)),
+        ((2, 5, 5, 4), (3, 3, 2, 3)),
+        ((2, 5, 5, 2), (9, 3, 2, 4)),
+        ((2, 5, 5, 2), (3, 3, 0, 4)),
+    ],
+)
+def test_bad_shapes(compare, x, w):
+    compare.fails(lambda x, w: raw.Conv2D(input=x, filter=w, strides=[1] * 4, padding="VALID"), np.ones(x), np.ones(w))
+
+
+@pytest.mark.parametrize("sizes", [[2, 9, 4, 3], [3, 5, 4, 3], [2, -5, 4, 3], [2, 5, 4]])
+def test_bad_input_sizes(compare, rng, sizes):
+    _, w, dy = operands(rng, [SMALL], "float32")
+    compare.fails(
+        lambda sizes, w, dy: raw.Conv2DBackpropInput(input_sizes=sizes, filter=w, out_backprop=dy, **SMALL.attrs),
+        np.int32(sizes),
+        w,
+        dy,
+    )
+
+
+def test_concurrent_steps_share_and_evict_primitives(shared_server, rng):
+    """Three passes of 200 shapes are more than the cache holds."""
+    case = Case([1, 6, 6, 8], [3, 3, 8, 8], [1, 6, 6, 8], {"strides": [1] * 4, "dilations": [1] * 4, "padding": "SAME"})
+    x, w, dy = operands(rng, [case], "float32")
+    y, dx, dw = by_definition(case, x, w, dy)
+    images, gradient = tf.placeholder(tf.float32), tf.placeholder(tf.float32)
+    weights = tf.constant(w)
+    fetches = [
+        raw.Conv2D(input=images, filter=weights, **case.attrs),
+        raw.Conv2DBackpropInput(input_sizes=tf.shape(images), filter=weights, out_backprop=gradient, **case.attrs),
+        raw.Conv2DBackpropFilter(input=images, filter_sizes=case.filter, out_backprop=gradient, **case.attrs),
+    ]
+    with shared_server.session() as session, concurrent.futures.ThreadPoolExecutor(4) as pool:
+
+        def step(batch):
+            actual = session.run(fetches, {images: x.repeat(batch, 0), gradient: dy.repeat(batch, 0)})
+            assert_same(actual, [y.repeat(batch, 0), dx.repeat(batch, 0), dw * batch], 0)
+
+        list(pool.map(step, [*[50] * 20, *range(1, 201), 50]))
