@@ -5,5 +5,7 @@ libcommon_a_SOURCES = \
 	common/dtype.c common/dtype.h \
 	common/macros.h \
 	common/memory.c common/memory.h \
+	common/proto.c common/proto.h \
 	common/status.c common/status.h \
-	common/text.c common/text.h
+	common/text.c common/text.h \
+	common/varint.h

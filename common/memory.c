@@ -36,7 +36,7 @@ static struct {
 
 static _Thread_local struct {
     FreeBlock *blocks[N_THREAD_CLASSES];
-    size_t bytes;
+    size_t bytes, cap;
 } own;
 
 static unsigned class_of(size_t size) {
@@ -114,7 +114,7 @@ void *memory_alloc(size_t size, Status *status) {
         own.bytes -= bytes;
         return pop(&own.blocks[size_class]);
     }
-    if (bytes > limit)
+    if (bytes > limit || (own.cap && size > own.cap))
         return refuse(size, status);
 
     void *block = NULL;
@@ -147,18 +147,25 @@ void memory_free(void *block, size_t size) {
     push(&shared.blocks[size_class], block);
 }
 
-void memory_trim(void) {
+void memory_trim_thread(void) {
     for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++)
         for (void *block; (block = pop(&own.blocks[size_class]));)
             system_free(block, class_size(size_class));
     used -= own.bytes;
     own.bytes = 0;
+}
 
+void memory_trim(void) {
+    memory_trim_thread();
     g_mutex_lock(&shared.lock);
     empty_shared_cache();
     shared.peak_used = 0;
     g_mutex_unlock(&shared.lock);
     malloc_trim(0);
+}
+
+void memory_cap_thread(size_t bytes) {
+    own.cap = bytes;
 }
 
 void memory_set_limit(size_t bytes) {

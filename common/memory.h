@@ -11,10 +11,16 @@ size_t memory_limit(void);
 /* Bytes that are allocated now. Small blocks that threads keep for reuse count as allocated. */
 size_t memory_used(void);
 
+/* Makes the calling thread's allocations of more than `bytes` fail, so that speculative work stays small. 0 lifts it.
+ */
+void memory_cap_thread(size_t bytes);
+
 /* Uninitialised and aligned to MEMORY_ALIGNMENT. NULL with RESOURCE_EXHAUSTED past the limit. */
 void *memory_alloc(size_t size, Status *status);
 /* `size` must be what the block was allocated with. */
 void memory_free(void *block, size_t size);
 
-/* Returns the kept blocks of the process, and those of the calling thread, to the system. */
+/* Returns the blocks that the calling thread keeps to the system. A thread must do so before it ends. */
+void memory_trim_thread(void);
+/* The same, and also those that the threads share. */
 void memory_trim(void);

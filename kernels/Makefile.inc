@@ -1,5 +1,6 @@
 # Op tables register themselves, so these are linked as objects: from an archive the linker would leave them out.
 kernel_sources = \
+	kernels/basic-ops.c \
 	kernels/half.h \
 	kernels/isa.c kernels/isa.h \
 	kernels/kernel.c kernels/kernel.h \
@@ -10,6 +11,7 @@ kernel_sources = \
 	kernels/resource.c kernels/resource.h \
 	kernels/shape.c kernels/shape.h \
 	kernels/signature.c kernels/signature.h \
+	kernels/tensor-proto.c kernels/tensor-proto.h \
 	kernels/tensor.c kernels/tensor.h
 # Compiled once for each instruction set; see isa.h.
 loop_sources =
@@ -37,6 +39,3 @@ libloops_avx512_a_SOURCES = $(loop_sources)
 libloops_avx512_a_CFLAGS = $(loop_cflags) -DISA_SUFFIX=avx512 -march=x86-64-v4
 endif
 noinst_LIBRARIES += $(loop_archives)
-
-noinst_LIBRARIES += libkernels-check.a
-libkernels_check_a_SOURCES = $(kernel_sources)

@@ -48,6 +48,7 @@ struct Call {
     /* For the kernel's use while the call is parked. */
     TAILQ_ENTRY(Call) link;
     void *parked_on;
+    void *context;
     int64_t progress;
     void (*cancel)(Call *call);
     const char *waits_for;

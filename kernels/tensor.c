@@ -71,6 +71,14 @@ void tensor_free(Tensor *tensor) {
     memory_free(tensor, tensor->allocated);
 }
 
+void tensor_release(void *tensor) {
+    tensor_unref(tensor);
+}
+
+Tensor *tensor_owning(void *data) {
+    return (Tensor *)((char *)data - HEADER_SIZE);
+}
+
 void tensor_own_elements(Tensor *tensor) {
     if (!tensor->borrows_elements)
         return;

@@ -26,6 +26,8 @@ Tensor *tensor_new(DType dtype, const Shape *shape, Status *status);
 Tensor *tensor_view(Tensor *source, DType dtype, const Shape *shape, size_t offset, Status *status);
 Tensor *tensor_copy(const Tensor *source, Status *status);
 void tensor_free(Tensor *tensor);
+/* The tensor that tensor_new() returned with this `data`. */
+Tensor *tensor_owning(void *data);
 
 static inline Tensor *tensor_ref(Tensor *tensor) {
     atomic_fetch_add_explicit(&tensor->refs, 1, memory_order_relaxed);
@@ -39,6 +41,9 @@ static inline void tensor_unref(Tensor *tensor) {
         tensor_free(tensor);
 }
 DEFINE_CLEANUP(Tensor, tensor_unref)
+
+/* tensor_unref() as a GDestroyNotify. */
+void tensor_release(void *tensor);
 
 static inline size_t tensor_bytes(const Tensor *tensor) {
     return tensor->count * dtype_size(tensor->dtype);

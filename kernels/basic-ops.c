@@ -1,0 +1,53 @@
+/* Ops that compute next to nothing: placeholders, and the many ways to pass a tensor on. */
+#include "kernels/kernel.h"
+
+static int pass_on(Call *call) {
+    for (int i = 0; i < call->n_out; i++)
+        call_forward(call, i, call->in[i]);
+    return 0;
+}
+
+static int placeholder_init(const OpNode *node, void *state, Status *status) {
+    return attr_shape(node, "shape", state, status);
+}
+
+static int placeholder_cpu(Call *call) {
+    const Shape *shape = call->state;
+    return call_invalid(call, "You must feed a value for placeholder tensor '%s' with dtype %s%s%s", call->kernel->name,
+                        dtype_name(call->kernel->output_types[0]), shape->rank > 0 ? " and shape " : "",
+                        shape->rank > 0 ? SHAPE_TEXT(shape) : "");
+}
+
+/* How If and While read a condition of any type and shape. */
+static int to_bool_cpu(Call *call) {
+    const Tensor *input = call->in[0];
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    bool *truth = call->out[0]->data;
+    if (input->shape.rank > 0)
+        *truth = input->count > 0;
+    else if (input->dtype == DT_STRING)
+        *truth = string_size(tensor_object(input, 0)) > 0;
+    else if (input->dtype == DT_FLOAT || input->dtype == DT_DOUBLE)
+        *truth = (input->dtype == DT_FLOAT ? *(float *)input->data : *(double *)input->data) != 0;
+    else
+        *truth = memcmp(input->data, &(int64_t){0}, dtype_size(input->dtype)) != 0;
+    return 0;
+}
+
+OP_TABLE(
+    {"NoOp", "->", .cpu = pass_on},
+    {"ToBool", "input: T -> output: bool",
+     .types = TYPES_INTEGER | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE) | TYPE(DT_BOOL) | TYPE(DT_STRING), .cpu = to_bool_cpu},
+    {"Placeholder", "-> output: dtype", "shape: shape = ?", OP_STATE(Shape, placeholder_init), .cpu = placeholder_cpu},
+    {"PlaceholderV2", "-> output: dtype", "shape: shape", OP_STATE(Shape, placeholder_init), .cpu = placeholder_cpu},
+    {"PlaceholderWithDefault", "input: dtype -> output: dtype", "shape: shape", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"Identity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"StopGradient", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"PreventGradient", "input: T -> output: T", "message: string = ''", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"IdentityN", "input: T[] -> output: T[]", .cpu = pass_on},
+    {"RefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
+    /* Without OP_IDENTITY these fix the moment at which a ref variable is read. */
+    {"Snapshot", "input: T -> output: T", .cpu = pass_on},
+    {"DeepCopy", "x: T -> y: T", .flags = OP_STATEFUL, .cpu = pass_on},
+    {"GuaranteeConst", "input: T -> output: T", .flags = OP_STATEFUL, .cpu = pass_on});

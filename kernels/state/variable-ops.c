@@ -1,0 +1,159 @@
+/* Making, reading and replacing variables. Arithmetic on them is in kernels/train. */
+#include "kernels/state/variable.h"
+
+typedef struct Named {
+    Tensor *handle;
+} Named;
+
+static int named_init(const OpNode *node, void *state, Status *status) {
+    return (((Named *)state)->handle = handle_tensor_for_node(node, false, status)) ? 0 : -1;
+}
+
+static void named_destroy(void *state) {
+    tensor_unref(((Named *)state)->handle);
+}
+
+static int var_handle_cpu(Call *call) {
+    return call_forward(call, 0, ((Named *)call->state)->handle);
+}
+
+static int setup_from_output(Resource *resource, Call *call) {
+    ((Variable *)resource)->dtype = dtype_without_ref(call->kernel->output_types[0]);
+    return 0;
+}
+
+static int setup_from_value(Resource *resource, Call *call) {
+    ((Variable *)resource)->dtype = call->in[1]->dtype;
+    return 0;
+}
+
+static int output_ref(Call *call, Handle *handle) {
+    _unref_ Variable *variable = handle_resolve(handle, &variable_kind, setup_from_output, call);
+    if (!variable || !(call->out[0] = tensor_new(DT_REF, SHAPE(), call->status)))
+        return -1;
+    tensor_set_object(call->out[0], 0, g_steal_pointer(&variable));
+    return 0;
+}
+
+static int variable_cpu(Call *call) {
+    return output_ref(call, tensor_object(((Named *)call->state)->handle, 0));
+}
+
+static int assign_init(const OpNode *node, void *state, Status *status) {
+    *(bool *)state = attr_bool(node, "validate_shape");
+    return 0;
+}
+
+static int assign_cpu(Call *call) {
+    _unref_ Variable *variable = call_variable(call, 0, setup_from_value);
+    if (!variable)
+        return -1;
+    TRY(variable_assign(variable, call->in[1], *(bool *)call->state, call->status));
+    return call->n_out > 0 ? call_forward(call, 0, call->in[0]) : 0;
+}
+
+static Tensor *read_input(Call *call, int index, DType dtype) {
+    _unref_ Variable *variable = call_variable(call, index, NULL);
+    return variable ? variable_read(variable, dtype, call->status) : NULL;
+}
+
+static int read_cpu(Call *call) {
+    if (call->n_in != call->n_out)
+        return call_invalid(call, "There are %d variables but %d types", call->n_in, call->n_out);
+    for (int i = 0; i < call->n_out; i++)
+        if (!(call->out[i] = read_input(call, i, call->kernel->output_types[i])))
+            return -1;
+    return 0;
+}
+
+static int is_initialized_cpu(Call *call) {
+    _cleanup_(tensor_unrefp) Tensor *value = read_input(call, 0, DT_INVALID);
+    if (!value && call->status->code != STATUS_FAILED_PRECONDITION)
+        return -1;
+    status_clear(call->status);
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    *(bool *)call->out[0]->data = value != NULL;
+    return 0;
+}
+
+static int variable_shape_cpu(Call *call) {
+    VARIABLE_ACCESS(access);
+    TRY(variable_borrow(call, DT_INVALID, &access));
+    const Shape *shape = &access.values[0]->shape;
+    if (!call_output(call, 0, SHAPE(shape->rank)))
+        return -1;
+    for (int i = 0; i < shape->rank; i++) {
+        if (call->out[0]->dtype == DT_INT32 && shape->dims[i] > INT32_MAX)
+            return call_invalid(call, "Shape %s does not fit int32", SHAPE_TEXT(shape));
+        tensor_set_index(call->out[0], i, shape->dims[i]);
+    }
+    return 0;
+}
+
+static int destroy_init(const OpNode *node, void *state, Status *status) {
+    *(bool *)state = attr_bool(node, "ignore_lookup_error");
+    return 0;
+}
+
+static int destroy_cpu(Call *call) {
+    Handle *handle = handle_from_tensor(call->in[0], call->status);
+    if (!handle || (handle_delete(handle, call) < 0 && !*(bool *)call->state))
+        return -1;
+    status_clear(call->status);
+    return 0;
+}
+
+static int count_up_init(const OpNode *node, void *state, Status *status) {
+    *(int64_t *)state = attr_int(node, "limit");
+    return 0;
+}
+
+static int count_up_cpu(Call *call) {
+    VARIABLE_ACCESS(access);
+    TRY(variable_update(call, 1, call->kernel->output_types[0], &access));
+    TRY(tensor_check_rank(access.values[0], 0, "The counter", call->status));
+    int64_t count = tensor_index(access.values[0], 0), limit = *(int64_t *)call->state;
+    if (count >= limit)
+        return status_set(call->status, STATUS_OUT_OF_RANGE, "Reached limit of %" PRId64, limit);
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    tensor_set_index(call->out[0], 0, count);
+    tensor_set_index(access.values[0], 0, count + 1);
+    return 0;
+}
+
+/* Reads never copy here, so there is nothing to disable. */
+static int disable_copy_on_read_cpu(Call *call) {
+    _unref_ Variable *variable = call_variable(call, 0, NULL);
+    return variable ? 0 : -1;
+}
+
+#define NAMED .flags = OP_STATEFUL, OP_STATE(Named, named_init), .destroy = named_destroy
+#define SHARING "container: string = ''; shared_name: string = ''"
+
+OP_TABLE({"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
+         {"VariableV2", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
+         {"VarHandleOp", "-> resource: resource",
+          "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING, NAMED,
+          .cpu = var_handle_cpu},
+         {"Assign", "ref: ref T, value: T -> output_ref: ref T",
+          "validate_shape: bool = true; use_locking: bool = true", .flags = OP_STATEFUL | OP_WRITES,
+          OP_STATE(bool, assign_init), .cpu = assign_cpu},
+         {"AssignVariableOp", "resource: resource, value: dtype ->", "validate_shape: bool = false",
+          .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, assign_init), .cpu = assign_cpu},
+         {"ReadVariableOp", "resource: resource -> value: dtype", .flags = OP_STATEFUL, .cpu = read_cpu},
+         {"_ReadVariablesOp", "resources: N * resource -> values: dtypes[]", .flags = OP_STATEFUL, .cpu = read_cpu},
+         {"IsVariableInitialized", "ref: ref dtype -> is_initialized: bool", .flags = OP_STATEFUL,
+          .cpu = is_initialized_cpu},
+         {"VarIsInitializedOp", "resource: resource -> is_initialized: bool", .flags = OP_STATEFUL,
+          .cpu = is_initialized_cpu},
+         {"VariableShape", "input: resource -> output: out_type", "out_type: index = int32", .flags = OP_STATEFUL,
+          .cpu = variable_shape_cpu},
+         {"DestroyResourceOp", "resource: resource ->", "ignore_lookup_error: bool = true",
+          .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, destroy_init), .cpu = destroy_cpu},
+         {"DisableCopyOnRead", "resource: resource ->", .flags = OP_STATEFUL, .cpu = disable_copy_on_read_cpu},
+         {"CountUpTo", "ref: ref T -> output: T", "limit: int", TYPES_INDEX, OP_STATEFUL | OP_WRITES,
+          OP_STATE(int64_t, count_up_init), .cpu = count_up_cpu},
+         {"ResourceCountUpTo", "resource: resource -> output: T", "limit: int", TYPES_INDEX, OP_STATEFUL | OP_WRITES,
+          OP_STATE(int64_t, count_up_init), .cpu = count_up_cpu});

@@ -1,0 +1,10 @@
+/* Tensors to and from TensorProto. */
+#pragma once
+
+#include "common/arena.h"
+#include "kernels/tensor.h"
+
+Tensor *tensor_from_proto(const TensorProto *proto, Status *status);
+/* The message points into the tensor's memory, which the arena keeps alive. */
+TensorProto *tensor_to_proto(Tensor *tensor, Arena *arena, Status *status);
+TensorShapeProto *shape_to_proto(const Shape *shape, Arena *arena, Status *status);
