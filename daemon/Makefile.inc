@@ -1,0 +1,66 @@
+daemon_sources = \
+	daemon/cluster/address.c daemon/cluster/address.h \
+	daemon/cluster/cluster.c daemon/cluster/cluster.h \
+	daemon/cluster/tf-config.c daemon/cluster/tf-config.h \
+	daemon/control/container-reports.c \
+	daemon/control/control.c daemon/control/control.h \
+	daemon/control/reports.h \
+	daemon/control/session-reports.c \
+	daemon/control/task-reports.c \
+	daemon/exec/dataflow.c daemon/exec/dataflow.h \
+	daemon/exec/frame-id.c daemon/exec/frame-id.h \
+	daemon/exec/plan.c daemon/exec/plan.h \
+	daemon/exec/rendezvous.c daemon/exec/rendezvous.h \
+	daemon/exec/step.c daemon/exec/step.h \
+	daemon/exec/timer.c daemon/exec/timer.h \
+	daemon/exec/trace.c daemon/exec/trace.h \
+	daemon/exec/transfer-ops.c \
+	daemon/exec/workers.c daemon/exec/workers.h \
+	daemon/graph/device.c daemon/graph/device.h \
+	daemon/graph/export.c \
+	daemon/graph/frames.c \
+	daemon/graph/function.c daemon/graph/function.h \
+	daemon/graph/graph.c daemon/graph/graph.h \
+	daemon/graph/import.c \
+	daemon/graph/lower.c \
+	daemon/graph/optimize.c \
+	daemon/graph/partition.c \
+	daemon/graph/passes.h \
+	daemon/graph/place.c \
+	daemon/graph/prune.c \
+	daemon/graph/role-ops.c \
+	daemon/graph/sort.c \
+	daemon/log.c daemon/log.h \
+	daemon/master/create-session.c daemon/master/create-session.h \
+	daemon/master/master.c daemon/master/master.h \
+	daemon/master/partial-run.c daemon/master/partial-run.h \
+	daemon/master/program.c daemon/master/program.h \
+	daemon/master/roster.c daemon/master/roster.h \
+	daemon/master/run.c daemon/master/run.h \
+	daemon/master/session.c daemon/master/session.h \
+	daemon/master/session-config.c daemon/master/session-config.h \
+	daemon/master/step-call.c daemon/master/step-call.h \
+	daemon/rpc/admission.c daemon/rpc/admission.h \
+	daemon/rpc/fanout.c daemon/rpc/fanout.h \
+	daemon/rpc/ip.c daemon/rpc/ip.h \
+	daemon/rpc/listen-address.c daemon/rpc/listen-address.h \
+	daemon/rpc/listener.c daemon/rpc/listener.h \
+	daemon/rpc/loop.c daemon/rpc/loop.h \
+	daemon/rpc/message.c daemon/rpc/message.h \
+	daemon/rpc/peer.c daemon/rpc/peer.h \
+	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
+	daemon/rpc/server.c daemon/rpc/server.h \
+	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \
+	daemon/settings.c daemon/settings.h \
+	daemon/state-dir.c daemon/state-dir.h \
+	daemon/task/remote-tensor.c daemon/task/remote-tensor.h \
+	daemon/task/step-table.c daemon/task/step-table.h \
+	daemon/task/task.c daemon/task/task.h \
+	daemon/worker/graph-run.c daemon/worker/graph-run.h \
+	daemon/worker/worker.c daemon/worker/worker.h \
+	daemon/worker/worker-session.c daemon/worker/worker-session.h
+daemon_libs = $(loop_archives) libcommon.a $(kernel_libs) $(GRPC_LIBS) $(SYSTEMD_LIBS) $(JANSSON_LIBS) $(BASE_LIBS)
+
+bin_PROGRAMS += flowd
+flowd_SOURCES = daemon/main.c $(daemon_sources) $(kernel_sources)
+flowd_LDADD = $(daemon_libs)

@@ -1,0 +1,447 @@
+#include "daemon/exec/step.h"
+
+#include "common/memory.h"
+#include "kernels/state/variable.h"
+
+/* A kernel with more input elements than this does not run on the RPC thread. */
+#define LIGHT_ELEMENTS 8192
+#define INSTRUCTIONS_PER_CLOCK_CHECK 256
+#define RPC_THREAD_SLICE_US 300
+#define WORKER_SLICE_US 20000
+/* How many steps of a plan avoid the RPC thread after one has overstayed there. */
+#define SLOW_RUNS 32
+
+struct ParkedCall {
+    Call call;
+    Status status;
+    int index, result;
+    int64_t since;
+    LIST_ENTRY(ParkedCall) parked_link;
+    STAILQ_ENTRY(ParkedCall) resumed_link;
+    Tensor *outputs[];
+};
+
+static const Instruction *instruction_at(const Step *step, int index) {
+    return &step->plan->instructions[index];
+}
+
+static size_t parked_size(int n_outputs) {
+    return sizeof(ParkedCall) + n_outputs * sizeof(Tensor *);
+}
+
+/* Only the running thread changes the parked list, so it can read it without the lock. */
+static void fail(Step *step) {
+    step->failed = true;
+    if (!atomic_exchange(&step->context.cancelled, true))
+        step->options.done(step->options.owner, step);
+    ParkedCall *parked;
+    LIST_FOREACH (parked, &step->parked, parked_link)
+        parked->call.cancel(&parked->call);
+}
+
+static void fail_at(Step *step, int index) {
+    if (step->status.code == STATUS_OK)
+        status_set(&step->status, STATUS_INTERNAL, "The kernel failed without saying why");
+    status_blame_node(&step->status, instruction_at(step, index)->kernel->name);
+    fail(step);
+}
+
+static int read_ref(Tensor **slot, DType dtype, Status *status) {
+    Tensor *value = variable_read(tensor_object(*slot, 0), dtype, status);
+    if (!value)
+        return -1;
+    tensor_unref(*slot);
+    *slot = value;
+    return 0;
+}
+
+/* In TensorFlow, Identity and the control-flow ops share a ref variable's memory, so their consumers see every update
+ * that is ordered before them, and programs rely on that. Here those ops pass on the ref, and the first kernel that
+ * needs the value reads it. Returns the number of elements in the inputs. */
+static int64_t read_refs(Step *step, const Instruction *instruction) {
+    Tensor **in = step->flow.slots + instruction->first_slot;
+    int64_t elements = 0;
+    for (int i = 0; i < instruction->n_inputs; i++) {
+        DType declared = instruction->kernel->input_types[i];
+        if (G_UNLIKELY(in[i]->dtype == DT_REF) && !dtype_is_ref(declared) &&
+            !(i == 0 && (instruction->flags & OP_READS_REF)))
+            TRY(read_ref(&in[i], declared, &step->status));
+        elements += in[i]->count;
+    }
+    return elements;
+}
+
+/* Kernels trust the types of their inputs, so the types of outputs are not taken on trust. */
+static int check_outputs(const Call *call, bool may_be_dead) {
+    for (int i = 0; i < call->n_out; i++) {
+        Tensor *output = call->out[i];
+        DType declared = call->kernel->output_types[i];
+        if (!output && may_be_dead)
+            continue;
+        if (G_UNLIKELY(!output || output->dtype != (dtype_is_ref(declared) ? DT_REF : declared)))
+            return call_invalid(call, "Output %d should be %s, but is %s", i, dtype_name(declared),
+                                output ? dtype_name(output->dtype) : "missing");
+        if (G_UNLIKELY(output->borrows_elements))
+            tensor_own_elements(output);
+    }
+    return 0;
+}
+
+static void end_call(Step *step, int index, Call *call, int result, bool dead) {
+    if (result == 0)
+        result = check_outputs(call, instruction_at(step, index)->role == ROLE_RECV);
+    if (call->scratch || call->parked_on)
+        call_release(call);
+    if (G_LIKELY(result == 0 && !step->failed)) {
+        dataflow_complete(&step->flow, index, call->out, dead);
+        return;
+    }
+    for (int i = 0; i < call->n_out; i++)
+        tensor_unref(g_steal_pointer(&call->out[i]));
+    if (step->failed)
+        return;
+    if (call->status != &step->status && call->status->code)
+        status_copy(&step->status, call->status);
+    fail_at(step, index);
+}
+
+static Call make_call(Step *step, const Instruction *instruction, Tensor **outputs, Status *status) {
+    return (Call){instruction->kernel,
+                  instruction->kernel->state,
+                  step->flow.slots + instruction->first_slot,
+                  outputs,
+                  instruction->n_inputs,
+                  instruction->n_outputs,
+                  status,
+                  &step->context};
+}
+
+static void end_parked(Step *step, ParkedCall *parked, bool dead) {
+    end_call(step, parked->index, &parked->call, parked->result, dead);
+    status_clear(&parked->status);
+    memory_free(parked, parked_size(parked->call.n_out));
+}
+
+static void run_blocking(Step *step, int index, bool dead) {
+    const Instruction *instruction = instruction_at(step, index);
+    ParkedCall *parked = memory_alloc(parked_size(instruction->n_outputs), &step->status);
+    if (!parked) {
+        fail_at(step, index);
+        return;
+    }
+    memset(parked, 0, parked_size(instruction->n_outputs));
+    parked->call = make_call(step, instruction, parked->outputs, &parked->status);
+    parked->index = index;
+    int result = instruction->kernel->op->cpu(&parked->call);
+    if (result != CALL_PARKED) {
+        parked->result = result;
+        end_parked(step, parked, dead);
+        return;
+    }
+    parked->since = g_get_monotonic_time();
+    LOCKED(&step->lock);
+    LIST_INSERT_HEAD(&step->parked, parked, parked_link);
+}
+
+static void run_kernel(Step *step, int index, bool dead) {
+    const Instruction *instruction = instruction_at(step, index);
+    if (instruction->flags & OP_BLOCKS) {
+        run_blocking(step, index, dead);
+        return;
+    }
+    Call call = make_call(step, instruction, step->outputs, &step->status);
+    end_call(step, index, &call, instruction->kernel->op->cpu(&call), dead);
+}
+
+static int run_switch(Step *step, const Instruction *instruction, Tensor **in) {
+    if (in[1]->dtype == DT_REF)
+        TRY(read_ref(&in[1], instruction->kernel->input_types[1], &step->status));
+    TRY(tensor_check_rank(in[1], 0, "The second input", &step->status));
+    int64_t taken = in[1]->dtype == DT_BOOL ? *(bool *)in[1]->data : tensor_index(in[1], 0);
+    if (taken < 0 || taken >= instruction->n_outputs)
+        taken = instruction->n_outputs - 1;
+    if (taken >= 0)
+        step->outputs[taken] = tensor_ref(in[0]);
+    return 0;
+}
+
+/* Dead branches report in like live ones, so a Merge can wait for all its inputs. Returns 1 if it is dead. */
+static int run_merge(Step *step, const Instruction *instruction, Tensor **in) {
+    int live = 0;
+    while (live < instruction->n_inputs && !in[live])
+        live++;
+    if (live == instruction->n_inputs)
+        return 1;
+    for (int i = 0; i < instruction->n_routes && !step->outputs[1]; i++)
+        if (instruction->routes[i].output == 1) {
+            if (!(step->outputs[1] = tensor_new(DT_INT32, SHAPE(), &step->status)))
+                return -1;
+            tensor_set_index(step->outputs[1], 0, live);
+        }
+    step->outputs[0] = tensor_ref(in[live]);
+    return 0;
+}
+
+static int take_argument(Step *step, const Instruction *instruction) {
+    Tensor *value = instruction->operand < step->n_arguments ? step->arguments[instruction->operand] : NULL;
+    DType declared = instruction->kernel->output_types[0];
+    if (!value || value->dtype != declared)
+        return status_invalid(&step->status, "'%s' must be fed a %s tensor, but got %s", instruction->kernel->name,
+                              dtype_name(declared), value ? dtype_name(value->dtype) : "none");
+    step->outputs[0] = g_steal_pointer(&step->arguments[instruction->operand]);
+    return 0;
+}
+
+static int set_result(Step *step, const Instruction *instruction, Tensor *value, bool dead) {
+    if (dead)
+        return status_invalid(&step->status, "The tensor returned for %s does not have value: its branch was not taken",
+                              instruction->kernel->name);
+    tensor_unref(step->results[instruction->operand]);
+    step->results[instruction->operand] = tensor_ref(value);
+    return 0;
+}
+
+static int pass_on(Step *step, const Instruction *instruction, Tensor *value) {
+    if (G_UNLIKELY(value->dtype == DT_REF)) {
+        _cleanup_(tensor_unrefp) Tensor *initialized =
+            variable_read(tensor_object(value, 0), DT_INVALID, &step->status);
+        if (!initialized)
+            return -1;
+    }
+    step->outputs[0] = tensor_ref(value);
+    return 0;
+}
+
+/* The instructions that are not kernel calls. Returns 1 if the instruction turns out dead. */
+static int run_builtin(Step *step, const Instruction *instruction, bool dead) {
+    Tensor **in = step->flow.slots + instruction->first_slot;
+    if (instruction->role == ROLE_MERGE)
+        return run_merge(step, instruction, in);
+    if (instruction->role == ROLE_RETVAL)
+        return set_result(step, instruction, in[0], dead);
+    if (instruction->role == ROLE_TRIGGER)
+        return 0;
+    if (dead)
+        return 1;
+    switch (instruction->role) {
+    case ROLE_SWITCH: return run_switch(step, instruction, in);
+    case ROLE_ARG: return take_argument(step, instruction);
+    case ROLE_CONST: return pass_on(step, instruction, instruction->value);
+    default: return pass_on(step, instruction, in[0]);
+    }
+}
+
+static bool calls_kernel(const Instruction *instruction, bool dead) {
+    if (instruction->role == ROLE_KERNEL)
+        return !dead && !(instruction->flags & OP_IDENTITY);
+    /* The other task is waiting even for a dead tensor. */
+    return instruction->role == ROLE_SEND || instruction->role == ROLE_RECV;
+}
+
+/* Returns false, with nothing done, if the instruction should run on another thread. */
+static bool run_instruction(Step *step, int index, bool may_move) {
+    const Instruction *instruction = instruction_at(step, index);
+    bool dead = step->flow.dead[index];
+    int64_t result;
+    if (calls_kernel(instruction, dead)) {
+        result = dead ? 0 : read_refs(step, instruction);
+        if (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL && workers_should_move() && may_move)
+            return false;
+        dataflow_take(&step->flow, index);
+        step->current = index;
+        if (result >= 0)
+            run_kernel(step, index, dead);
+    } else if (instruction->role == ROLE_ENTER || instruction->role == ROLE_EXIT ||
+               instruction->role == ROLE_NEXT_ITERATION) {
+        dataflow_take(&step->flow, index);
+        dataflow_hold(&step->flow, index, dead);
+        return true;
+    } else {
+        dataflow_take(&step->flow, index);
+        if ((result = run_builtin(step, instruction, dead)) >= 0)
+            dataflow_complete(&step->flow, index, step->outputs, result);
+    }
+    if (G_UNLIKELY(result < 0))
+        fail_at(step, index);
+    return true;
+}
+
+static bool run_traced(Step *step, int index, bool may_move) {
+    int64_t start = g_get_real_time();
+    bool ran = run_instruction(step, index, may_move);
+    step->timings[index].start = step->timings[index].start ?: start;
+    step->timings[index].duration += g_get_real_time() - start;
+    return ran;
+}
+
+static ParkedCall *next_resumed(Step *step) {
+    LOCKED(&step->lock);
+    ParkedCall *parked = STAILQ_FIRST(&step->resumed);
+    if (parked) {
+        STAILQ_REMOVE_HEAD(&step->resumed, resumed_link);
+        LIST_REMOVE(parked, parked_link);
+    }
+    return parked;
+}
+
+static void take_news(Step *step) {
+    step->has_news = false;
+    if (step->context.cancelled && !step->failed)
+        fail(step);
+    for (ParkedCall *parked; (parked = next_resumed(step));)
+        end_parked(step, parked, step->flow.dead[parked->index]);
+}
+
+/* A fetched ref variable shows its value at the end of the step, as in TensorFlow. */
+static int read_results(Step *step) {
+    if (!step->flow.finished)
+        return status_invalid(&step->status, "The step cannot finish: a loop depends on its own result");
+    for (int i = 0; i < step->plan->retvals.count; i++) {
+        const Instruction *instruction = instruction_at(step, step->plan->retvals.items[i]);
+        if (step->results[instruction->operand]->dtype == DT_REF &&
+            read_ref(&step->results[instruction->operand], instruction->kernel->input_types[0], &step->status) < 0)
+            return status_blame_node(&step->status, instruction->kernel->name);
+    }
+    return 0;
+}
+
+static void finish(Step *step) {
+    if (!step->failed) {
+        read_results(step);
+        step->options.done(step->options.owner, step);
+    }
+    dataflow_clear(&step->flow);
+    for (int i = 0; i < step->plan->n_results; i++)
+        tensor_unref(g_steal_pointer(&step->results[i]));
+    object_unref(g_steal_pointer(&step->options.owner));
+    object_unref(step);
+}
+
+/* Returns false if there is more to do after all. Otherwise the caller must not touch the step again. */
+static bool leave(Step *step) {
+    g_mutex_lock(&step->lock);
+    bool has_news = step->has_news, waits = !LIST_EMPTY(&step->parked);
+    step->running = has_news || !waits;
+    g_mutex_unlock(&step->lock);
+    if (!has_news && !waits)
+        finish(step);
+    return !has_news;
+}
+
+static bool overstayed(Step *step, int64_t since) {
+    int64_t elapsed = g_get_monotonic_time() - since;
+    if (!workers_on_rpc_thread())
+        return elapsed > WORKER_SLICE_US && workers_contended();
+    if (elapsed > 2 * RPC_THREAD_SLICE_US)
+        step->plan->slow_runs = SLOW_RUNS;
+    return elapsed > RPC_THREAD_SLICE_US;
+}
+
+static void run(Job *job) {
+    Step *step = container_of(job, Step, job);
+    int64_t since = g_get_monotonic_time();
+    /* A worker runs at least one instruction, or two of them could hand the step back and forth. */
+    bool may_move = workers_on_rpc_thread();
+    for (unsigned count = 1;; count++, may_move = true) {
+        if (G_UNLIKELY(atomic_load_explicit(&step->has_news, memory_order_acquire)))
+            take_news(step);
+        if (step->failed || step->flow.n_ready == 0) {
+            overstayed(step, since);
+            if (leave(step))
+                return;
+            continue;
+        }
+        int index = dataflow_peek(&step->flow);
+        if ((count % INSTRUCTIONS_PER_CLOCK_CHECK == 0 && overstayed(step, since)) ||
+            !(G_UNLIKELY(step->timings) ? run_traced(step, index, may_move) : run_instruction(step, index, may_move))) {
+            overstayed(step, since);
+            workers_post(job);
+            return;
+        }
+    }
+}
+
+/* Unlocks. */
+static void wake(Step *step) {
+    bool was_running = step->running;
+    step->has_news = step->running = true;
+    g_mutex_unlock(&step->lock);
+    if (!was_running && step->plan->slow_runs > 0)
+        workers_post(&step->job);
+    else if (!was_running)
+        workers_post_nearby(&step->job);
+}
+
+static void resume(Call *call, int result) {
+    Step *step = call_step(call);
+    ParkedCall *parked = container_of(call, ParkedCall, call);
+    g_mutex_lock(&step->lock);
+    parked->result = result;
+    STAILQ_INSERT_TAIL(&step->resumed, parked, resumed_link);
+    wake(step);
+}
+
+void step_cancel(Step *step) {
+    if (atomic_exchange(&step->context.cancelled, true))
+        return;
+    g_mutex_lock(&step->lock);
+    wake(step);
+}
+
+void step_start(Step *step) {
+    object_ref(step);
+    object_ref(step->options.owner);
+    bool slow = step->plan->slow_runs > 0;
+    if (slow)
+        step->plan->slow_runs--;
+    if (slow && workers_on_rpc_thread())
+        workers_post(&step->job);
+    else
+        run(&step->job);
+}
+
+void step_visit_blocked(Step *step, BlockedVisitor visit, void *context) {
+    LOCKED(&step->lock);
+    ParkedCall *parked;
+    LIST_FOREACH (parked, &step->parked, parked_link)
+        visit(context, parked->call.kernel, parked->call.waits_for, parked->since);
+}
+
+static void step_destroy(Object *object) {
+    Step *step = (Step *)object;
+    for (int i = 0; i < step->n_arguments; i++)
+        tensor_unref(step->arguments[i]);
+    status_clear(&step->status);
+    object_unref(step->options.containers);
+    object_unref(step->options.rendezvous);
+    object_unref(step->plan);
+    Arena arena = step->arena;
+    arena_clear(&arena);
+}
+
+Step *step_new(Plan *plan, const StepOptions *options, size_t n_arguments, Status *status) {
+    Arena arena = {0};
+    Step *first = arena_new(&arena, Step, 1, status);
+    if (!first)
+        return NULL;
+    _unref_ Step *step = first;
+    step->object = (Object){1, step_destroy};
+    step->arena = arena;
+    step->plan = object_ref(plan);
+    step->options = *options;
+    object_ref(options->rendezvous);
+    step->context = (StepContext){object_ref(options->containers), false, options->deadline, resume};
+    step->job.run = run;
+    step->running = true; /* Until it is started, nothing else may schedule it. */
+    STAILQ_INIT(&step->resumed);
+
+    if (!(step->arguments = arena_new(&step->arena, Tensor *, n_arguments, status)) ||
+        !(step->results = arena_new(&step->arena, Tensor *, plan->n_results, status)) ||
+        !(step->outputs = arena_new(&step->arena, Tensor *, plan->most_outputs, status)) ||
+        (options->trace &&
+         !(step->timings = arena_new(&step->arena, InstructionTiming, plan->n_instructions, status))) ||
+        dataflow_start(&step->flow, plan, &step->arena, status) < 0)
+        return NULL;
+    step->n_arguments = (int)n_arguments;
+    return g_steal_pointer(&step);
+}

@@ -1,0 +1,72 @@
+/* The executor. A step is one run of a plan.
+ *
+ * One thread at a time runs a step's instructions, and kernels fan out by themselves where that pays. A step starts on
+ * the caller's thread and moves to a worker when it meets real work. While all it has left are blocked ops, it holds no
+ * thread at all. */
+#pragma once
+
+#include "daemon/exec/dataflow.h"
+#include "daemon/exec/rendezvous.h"
+#include "daemon/exec/workers.h"
+
+typedef struct Step Step;
+
+/* Fetches the tensor `key` from another task for a _Recv, as a kernel would. `task` is not NUL-terminated. */
+typedef int (*RemoteReceive)(void *owner, Call *call, const char *task, size_t task_length, const char *key);
+
+typedef struct StepOptions {
+    Containers *containers;
+    Rendezvous *rendezvous; /* NULL if the plan has no transfers. */
+    RemoteReceive receive;
+    int64_t deadline;
+    bool trace;
+    /* An Object that the step keeps alive while it runs. */
+    void *owner;
+    /* Called once, on success or at the first failure, with `status` and `results` final. Not called after
+     * step_cancel(), unless it is already on its way. */
+    void (*done)(void *owner, Step *step);
+} StepOptions;
+
+/* In microseconds of the real-time clock. For an instruction in a loop: its first start and its total time. */
+typedef struct InstructionTiming {
+    int64_t start, duration;
+} InstructionTiming;
+
+typedef struct ParkedCall ParkedCall;
+
+struct Step {
+    Object object;
+    Plan *plan;
+    Status status;
+    Tensor **results;
+    InstructionTiming *timings; /* If traced. */
+
+    StepOptions options;
+    StepContext context;
+    Arena arena;
+    Dataflow flow;
+    Job job;
+    Tensor **arguments, **outputs;
+    int n_arguments, current;
+    bool failed;
+
+    GMutex lock; /* For what follows. */
+    bool running;
+    atomic_bool has_news;
+    LIST_HEAD(, ParkedCall) parked;
+    STAILQ_HEAD(, ParkedCall) resumed;
+};
+
+/* The caller puts a reference into each of the step's `arguments`, then starts it. */
+Step *step_new(Plan *plan, const StepOptions *options, size_t n_arguments, Status *status);
+/* May run the whole step, and call `done`, before it returns. */
+void step_start(Step *step);
+/* From any thread. From now on the step takes nothing from a queue, and it stops after its current kernel. */
+void step_cancel(Step *step);
+
+typedef void (*BlockedVisitor)(void *context, const Kernel *kernel, const char *waits_for, int64_t since);
+void step_visit_blocked(Step *step, BlockedVisitor visit, void *context);
+
+static inline Step *call_step(const Call *call) {
+    return container_of(call->step, Step, context);
+}

@@ -1,0 +1,103 @@
+/* _Send and _Recv. A sender only leaves its tensor in the step's rendezvous; a receiver on another task pulls it. */
+#include <stdio.h>
+
+#include "daemon/exec/step.h"
+
+typedef struct Transfer {
+    char *key_prefix, *send_device, *waits_for;
+    bool remote;
+} Transfer;
+
+typedef struct LocalReceive {
+    Receiver receiver;
+    Call *call;
+    const char *key;
+} LocalReceive;
+
+static int transfer_init(const OpNode *node, void *state, Status *status) {
+    Transfer *transfer = state;
+    g_autofree char *receive_device = attr_string(node, "recv_device"), *name = attr_string(node, "tensor_name");
+    transfer->send_device = attr_string(node, "send_device");
+    transfer->key_prefix =
+        rendezvous_key_prefix(transfer->send_device, attr_int(node, "send_device_incarnation"), receive_device, name);
+    size_t length = device_task_length(transfer->send_device);
+    transfer->remote =
+        length != device_task_length(receive_device) || strncmp(transfer->send_device, receive_device, length) != 0;
+    transfer->waits_for =
+        g_strdup_printf("tensor '%s' from %s", name, transfer->remote ? transfer->send_device : "the client");
+    return 0;
+}
+
+static void transfer_destroy(void *state) {
+    Transfer *transfer = state;
+    g_free(transfer->key_prefix);
+    g_free(transfer->send_device);
+    g_free(transfer->waits_for);
+}
+
+static const char *full_key(Call *call) {
+    const Step *step = call_step(call);
+    if (!step->options.rendezvous) {
+        call_invalid(call, "%s can only be used in a graph that spans tasks", call->kernel->op->name);
+        return NULL;
+    }
+    const FrameState *frame = &step->flow.frames[step->plan->instructions[step->current].frame];
+    const char *prefix = ((Transfer *)call->state)->key_prefix;
+    size_t size = strlen(prefix) + sizeof "18446744073709551615:9223372036854775807";
+    char *key = call_scratch(call, size, 1);
+    if (key)
+        snprintf(key, size, "%s%" PRIu64 ":%" PRId64, prefix, frame->id, frame->iteration);
+    return key;
+}
+
+static int send_cpu(Call *call) {
+    const Step *step = call_step(call);
+    const char *key = full_key(call);
+    if (!key)
+        return -1;
+    return rendezvous_send(step->options.rendezvous, key, step->flow.dead[step->current] ? NULL : call->in[0],
+                           call->status);
+}
+
+static void deliver_local(Receiver *receiver, Tensor *tensor, const Status *error) {
+    Call *call = ((LocalReceive *)receiver)->call;
+    call->out[0] = tensor ? tensor_ref(tensor) : NULL;
+    call_finish(call, error ? status_copy(call->status, error) : 0);
+}
+
+static void cancel_local(Call *call) {
+    LocalReceive *receive = call->context;
+    if (rendezvous_withdraw(call->parked_on, receive->key, &receive->receiver))
+        call_finish(call, status_set(call->status, STATUS_CANCELLED, "The receive was cancelled"));
+}
+
+static int recv_cpu(Call *call) {
+    const Transfer *transfer = call->state;
+    const StepOptions *options = &call_step(call)->options;
+    const char *key = full_key(call);
+    if (!key)
+        return -1;
+    call->waits_for = transfer->waits_for;
+    if (transfer->remote && !options->receive)
+        return call_invalid(call, "This step cannot receive from %s", transfer->send_device);
+    if (transfer->remote)
+        return options->receive(options->owner, call, transfer->send_device, device_task_length(transfer->send_device),
+                                key);
+
+    LocalReceive *receive = call->context = call_scratch(call, 1, sizeof *receive);
+    if (!receive)
+        return -1;
+    *receive = (LocalReceive){{deliver_local}, call, key};
+    call_park(call, options->rendezvous, transfer->waits_for, cancel_local);
+    rendezvous_receive(options->rendezvous, key, &receive->receiver);
+    return CALL_PARKED;
+}
+
+#define TRANSFER \
+    "tensor_name: string; send_device: string; send_device_incarnation: int; recv_device: string;" \
+    "client_terminated: bool = false", \
+        OP_STATE(Transfer, transfer_init), .destroy = transfer_destroy
+#define SEND "tensor: T ->", TRANSFER, .flags = OP_STATEFUL, WITH_ROLE(ROLE_SEND), .cpu = send_cpu
+#define RECV "-> tensor: tensor_type", TRANSFER, .flags = OP_STATEFUL | OP_BLOCKS, WITH_ROLE(ROLE_RECV), .cpu = recv_cpu
+
+OP_TABLE({"_Send", SEND}, {"_HostSend", SEND}, {"_Recv", RECV}, {"_HostRecv", RECV});

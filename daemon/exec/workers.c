@@ -1,0 +1,163 @@
+#include "daemon/exec/workers.h"
+
+#include <omp.h>
+#include <stdatomic.h>
+
+#include "common/memory.h"
+#include "kernels/parallel.h"
+
+/* Beyond one for each core, so that jobs which wait for a disk or a lock leave the cores in use. */
+#define SPARE_WORKERS 4
+#define IDLE_TRIM_SECONDS 5
+
+typedef STAILQ_HEAD(JobList, Job) JobList;
+
+typedef struct Worker {
+    GThread *thread; /* Started when first needed. */
+    GCond wake;
+    Job *job;
+    atomic_bool busy;
+} Worker;
+
+static struct {
+    GMutex lock;
+    GCond all_idle;
+    Worker *workers;
+    int count, cores;
+    atomic_int n_busy, n_waiting;
+    JobList waiting;
+    bool stopping;
+} pool;
+
+static _Thread_local Worker *self;
+static _Thread_local bool is_rpc_thread;
+static _Thread_local JobList nearby;
+
+/* Halving keeps the number of team sizes small: oneDNN compiles its code anew for each. */
+static void take_share_of_cores(void) {
+    int sharers = MAX(pool.n_busy, self - pool.workers + 1), width = pool.cores;
+    while (width > 1 && width * sharers > pool.cores)
+        width /= 2;
+    parallel_set_width(width);
+}
+
+static void give_back_while_idle(void) {
+    g_mutex_unlock(&pool.lock);
+    omp_pause_resource_all(omp_pause_soft);
+    if (pool.n_busy == 0 && self == pool.workers)
+        memory_trim();
+    else
+        memory_trim_thread();
+    g_mutex_lock(&pool.lock);
+}
+
+static Job *next_job(void) {
+    LOCKED(&pool.lock);
+    if (!self->job && (self->job = STAILQ_FIRST(&pool.waiting))) {
+        STAILQ_REMOVE_HEAD(&pool.waiting, link);
+        pool.n_waiting--;
+    } else if (!self->job) {
+        self->busy = false;
+        if (--pool.n_busy == 0)
+            g_cond_signal(&pool.all_idle);
+    }
+    int64_t trim_at = g_get_monotonic_time() + IDLE_TRIM_SECONDS * G_TIME_SPAN_SECOND;
+    while (!self->job && !pool.stopping) {
+        if (trim_at == 0) {
+            g_cond_wait(&self->wake, &pool.lock);
+        } else if (!g_cond_wait_until(&self->wake, &pool.lock, trim_at)) {
+            trim_at = 0;
+            give_back_while_idle();
+        }
+    }
+    return g_steal_pointer(&self->job);
+}
+
+static void *work(void *worker) {
+    self = worker;
+    for (Job *job; (job = next_job());) {
+        take_share_of_cores();
+        job->run(job);
+    }
+    memory_trim_thread();
+    return NULL;
+}
+
+void workers_start(int cores) {
+    pool.cores = cores;
+    pool.count = cores + SPARE_WORKERS;
+    pool.workers = g_new0(Worker, pool.count);
+    pool.stopping = false;
+    STAILQ_INIT(&pool.waiting);
+}
+
+bool workers_stop(int64_t deadline) {
+    {
+        LOCKED(&pool.lock);
+        while (pool.n_busy > 0)
+            if (!g_cond_wait_until(&pool.all_idle, &pool.lock, deadline))
+                return false;
+        pool.stopping = true;
+    }
+    for (int i = 0; i < pool.count && pool.workers[i].thread; i++) {
+        g_cond_signal(&pool.workers[i].wake);
+        g_thread_join(pool.workers[i].thread);
+    }
+    g_free(pool.workers);
+    return true;
+}
+
+void workers_post(Job *job) {
+    g_mutex_lock(&pool.lock);
+    Worker *worker = pool.workers;
+    while (worker < pool.workers + pool.count && worker->busy)
+        worker++;
+    bool found = worker < pool.workers + pool.count;
+    if (found) {
+        worker->job = job;
+        worker->busy = true;
+        pool.n_busy++;
+        if (!worker->thread)
+            worker->thread = g_thread_new("flowd-worker", work, worker);
+    } else {
+        STAILQ_INSERT_TAIL(&pool.waiting, job, link);
+        pool.n_waiting++;
+    }
+    g_mutex_unlock(&pool.lock);
+    if (found)
+        g_cond_signal(&worker->wake);
+}
+
+void workers_post_nearby(Job *job) {
+    if (is_rpc_thread)
+        STAILQ_INSERT_TAIL(&nearby, job, link);
+    else
+        workers_post(job);
+}
+
+void workers_adopt_rpc_thread(void) {
+    is_rpc_thread = true;
+    STAILQ_INIT(&nearby);
+}
+
+void workers_run_nearby(void) {
+    for (Job *job; (job = STAILQ_FIRST(&nearby));) {
+        STAILQ_REMOVE_HEAD(&nearby, link);
+        job->run(job);
+    }
+}
+
+bool workers_on_rpc_thread(void) {
+    return is_rpc_thread;
+}
+
+bool workers_should_move(void) {
+    if (!self || (self != pool.workers && !pool.workers[0].busy))
+        return true;
+    take_share_of_cores();
+    return false;
+}
+
+bool workers_contended(void) {
+    return pool.n_waiting > 0;
+}

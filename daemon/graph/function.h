@@ -1,0 +1,34 @@
+/* Copies the body of a function into a graph. */
+#pragma once
+
+#include "daemon/graph/passes.h"
+
+struct CallChain {
+    const CallChain *caller;
+    const FunctionDef *function;
+    bool has_switch;
+};
+
+/* Whether there is control flow made of Switch and Enter, so that any tensor may be dead or belong to a loop. */
+bool nodes_have_switch(Node *const *nodes, size_t count);
+
+typedef struct CallSite {
+    const Node *caller; /* The body is named after it, and defaults to its device. */
+    const char *suffix; /* Tells the bodies of one caller apart. */
+    const NameAttrList *function;
+    const Edge *inputs;
+    int n_inputs;
+    const DType *input_types, *output_types; /* NULL output types accept any. */
+    int n_outputs;
+    Node *gate; /* If set, nothing in the body runs before it, or at all if it is dead. */
+} CallSite;
+
+typedef struct Body {
+    Edge *outputs;
+    Node *effects; /* Runs after the body's side effects; NULL if it has none. */
+    Node *done;    /* Runs after those and all outputs. */
+} Body;
+
+int function_inline(Graph *graph, const CallSite *site, Body *ret, Status *status);
+/* Whether the function gives back its argument `index` unchanged, as its output `index`. */
+bool function_passes_through(const Graph *graph, const NameAttrList *function, int index, int n_arguments);

@@ -1,0 +1,226 @@
+/* An edge between two tasks becomes a _Send and a _Recv, shared by all consumers on the receiving task.
+ *
+ * A task that takes part in another's loop must go round exactly as often. It gets a control loop: a loop over a dummy
+ * value, driven by the real loop's condition, from which the task's receives in that loop hang. */
+#include "daemon/graph/passes.h"
+
+/* A constant up to this size is repeated on the task that needs it instead of being sent in every step. */
+#define REPEATED_CONSTANT_MAX_BYTES (1 << 20)
+
+/* An edge of the whole graph as it appears on one task, or the control loop of a frame there. */
+typedef struct Arrival {
+    const void *source;
+    int index, task;
+    Edge edge;
+} Arrival;
+
+typedef struct Splitter {
+    Graph *graph;
+    Graph **parts;
+    Node **copies;
+    GHashTable *arrivals;
+    int n_transfers;
+    Status *status;
+} Splitter;
+
+static guint arrival_hash(const void *key) {
+    const Arrival *arrival = key;
+    return g_direct_hash(arrival->source) + 31 * arrival->index + 1021 * arrival->task;
+}
+
+static gboolean arrival_equal(const void *a, const void *b) {
+    const Arrival *left = a, *right = b;
+    return left->source == right->source && left->index == right->index && left->task == right->task;
+}
+
+static void remember(Splitter *splitter, const void *source, int index, const Node *consumer, Edge edge) {
+    g_hash_table_add(splitter->arrivals,
+                     g_memdup2(&(Arrival){source, index, consumer->device->task, edge}, sizeof(Arrival)));
+}
+
+static const Arrival *recall(const Splitter *splitter, const void *source, int index, const Node *consumer) {
+    return g_hash_table_lookup(splitter->arrivals, &(Arrival){source, index, consumer->device->task});
+}
+
+static Graph *part_of(const Splitter *splitter, const Node *node) {
+    return splitter->parts[node->device->task];
+}
+
+static int bring(Splitter *splitter, Edge edge, DType consumed_as, const Node *consumer, Edge *ret);
+
+/* The node that runs once in every iteration of `frame` on the task of `near`; NULL for the top level. */
+static int control_loop(Splitter *splitter, const Frame *frame, const Node *near, Node **ret) {
+    const Arrival *known = recall(splitter, frame, 0, near);
+    if (known || !frame->parent) {
+        *ret = known ? known->edge.node : NULL;
+        return 0;
+    }
+    if (!frame->loop_cond)
+        return status_invalid(splitter->status, "The loop '%s' spans tasks but has no LoopCond", frame->name);
+    Graph *part = part_of(splitter, near);
+    Node *outer, base = *near;
+    TRY(control_loop(splitter, frame->parent, near, &outer));
+    base.def.name = graph_printf(part, "control_loop_%d", frame->id);
+    Node *token = graph_add_token(part, &base, "token");
+    node_add_control(part, token, outer);
+    Node *enter =
+        graph_add(part, &base, "Enter", "Enter",
+                  ATTRS(ATTR_TYPE("T", DT_FLOAT), ATTR_STRING("frame_name", frame->name),
+                        ATTR_INT("parallel_iterations", attr_int(&frame->enter->def, "parallel_iterations"))));
+    node_add_edge(part, enter, (Edge){token, 0});
+    Node *merge = graph_add(part, &base, "Merge", "Merge", ATTRS(ATTR_TYPE("T", DT_FLOAT), ATTR_INT("N", 2)));
+    node_add_edge(part, merge, (Edge){enter, 0});
+    if (!merge)
+        return status_copy(splitter->status, &part->failure);
+    merge->is_root = true;
+    remember(splitter, frame, 0, near, (Edge){merge, 0});
+
+    Edge go_on;
+    TRY(bring(splitter, (Edge){frame->loop_cond, 0}, DT_BOOL, near, &go_on));
+    Node *test = graph_add_unary(part, &base, "Switch", "Switch", (Edge){merge, 0});
+    node_add_edge(part, test, go_on);
+    node_add_edge(part, merge,
+                  (Edge){graph_add_unary(part, &base, "NextIteration", "NextIteration", (Edge){test, 1}), 0});
+    *ret = merge;
+    return 0;
+}
+
+static Node *add_transfer(Graph *part, const Node *near, bool sends, DType dtype, const char *name, const Node *source,
+                          const Node *consumer) {
+    Node base = *near;
+    base.def.name = name;
+    return graph_add(part, &base, sends ? "send" : "recv", sends ? "_Send" : "_Recv",
+                     ATTRS(ATTR_TYPE(sends ? "T" : "tensor_type", dtype), ATTR_STRING("tensor_name", name),
+                           ATTR_STRING("send_device", source->device->name),
+                           ATTR_INT("send_device_incarnation", (int64_t)source->device->incarnation),
+                           ATTR_STRING("recv_device", consumer->device->name)));
+}
+
+static int transfer(Splitter *splitter, Edge edge, DType consumed_as, const Node *consumer, Edge *ret) {
+    const Node *source = edge.node;
+    Graph *from = part_of(splitter, source), *to = part_of(splitter, consumer);
+    Edge sent = {splitter->copies[source->id], edge.index};
+    DType dtype = edge.index == EDGE_CONTROL ? DT_FLOAT : edge_type(edge) ?: consumed_as;
+    if (dtype == DT_INVALID) /* Neither end is an op that flowd knows. */
+        return node_bind(splitter->graph, edge.node, splitter->status) < 0
+                   ? status_blame_node(splitter->status, source->def.name)
+                   : -1;
+    if (edge.index == EDGE_CONTROL) {
+        Node *token = graph_add_token(from, source, "done");
+        node_add_edge(from, token, sent);
+        sent = (Edge){token, 0};
+    }
+    const char *name = graph_printf(splitter->graph, "edge_%d_%s", splitter->n_transfers++, source->def.name);
+    Node *send = add_transfer(from, source, true, dtype, name, source, consumer);
+    node_add_edge(from, send, sent);
+    if (send)
+        send->is_root = true;
+    Node *recv = add_transfer(to, consumer, false, dtype, name, source, consumer);
+    /* A _Recv is never dead itself, so a control edge has to start at something that reads its output. */
+    *ret = edge.index == EDGE_CONTROL
+               ? (Edge){graph_add_unary(to, recv, "arrived", "Identity", (Edge){recv, 0}), EDGE_CONTROL}
+               : (Edge){recv, 0};
+    remember(splitter, source, edge.index, consumer, *ret);
+
+    Node *pace;
+    TRY(control_loop(splitter, source->output_frame, source, &pace));
+    TRY(control_loop(splitter, source->output_frame, consumer, &pace));
+    node_add_control(to, recv, pace);
+    return 0;
+}
+
+static bool is_worth_repeating(Graph *graph, Node *node) {
+    if (node->role == ROLE_ENTER)
+        return !dtype_is_ref(node->def.output_types[0]);
+    if (node->role != ROLE_CONST || node->n_edges > 1 ||
+        (node->n_edges == 1 && node->edges[0].node->role == ROLE_CONST))
+        return false;
+    STATUS(reported_by_the_planner);
+    const Tensor *value = node_constant(graph, node, &reported_by_the_planner);
+    return value && tensor_bytes(value) <= REPEATED_CONSTANT_MAX_BYTES;
+}
+
+static int add_edges(Splitter *splitter, const Node *original, Node *copy) {
+    for (int i = 0; i < original->n_edges; i++) {
+        Edge edge;
+        TRY(bring(splitter, original->edges[i], i < original->def.n_inputs ? original->def.input_types[i] : DT_INVALID,
+                  copy, &edge));
+        node_add_edge(part_of(splitter, copy), copy, edge);
+    }
+    return 0;
+}
+
+static int repeat(Splitter *splitter, Edge edge, const Node *consumer, Edge *ret) {
+    Graph *part = part_of(splitter, consumer);
+    Node *copy = graph_add_copy(part, edge.node), *pace;
+    if (!copy)
+        return status_copy(splitter->status, &part->failure);
+    node_set_device(copy, consumer->device);
+    *ret = (Edge){copy, edge.index};
+    remember(splitter, edge.node, edge.index, consumer, *ret);
+    if (copy->role == ROLE_ENTER)
+        TRY(control_loop(splitter, edge.node->output_frame, consumer, &pace));
+    return add_edges(splitter, edge.node, copy);
+}
+
+/* The edge as the task of `consumer` sees it. */
+static int bring(Splitter *splitter, Edge edge, DType consumed_as, const Node *consumer, Edge *ret) {
+    if (edge.node->device->task == consumer->device->task) {
+        *ret = (Edge){splitter->copies[edge.node->id], edge.index};
+        return 0;
+    }
+    const Arrival *known = recall(splitter, edge.node, edge.index, consumer);
+    if (known) {
+        *ret = known->edge;
+        return 0;
+    }
+    return is_worth_repeating(splitter->graph, edge.node) ? repeat(splitter, edge, consumer, ret)
+                                                          : transfer(splitter, edge, consumed_as, consumer, ret);
+}
+
+/* NextIteration has no output in a loop's first iteration, so that edge cannot be sent. Exit moves only to save sending
+ * a dead tensor in all but the last. */
+static void keep_loop_edges_local(Graph *graph) {
+    GRAPH_FOREACH (node, graph)
+        for (int i = 0; i < node->n_data; i++)
+            if (node->edges[i].node->role == ROLE_NEXT_ITERATION)
+                node_set_device(node->edges[i].node, node->device);
+            else if (node->role == ROLE_EXIT)
+                node_set_device(node, node->edges[i].node->device);
+}
+
+static int split(Splitter *splitter, int n_tasks) {
+    Graph *graph = splitter->graph;
+    TRY(graph_find_frames(graph, splitter->status));
+    keep_loop_edges_local(graph);
+    if (!(splitter->copies = arena_new(&graph->arena, Node *, graph->nodes->len, splitter->status)))
+        return -1;
+    GRAPH_FOREACH (node, graph) {
+        Graph **part = &splitter->parts[node->device->task];
+        *part = *part ?: graph_new(graph);
+        if (!(splitter->copies[node->id] = graph_add_copy(*part, node)))
+            return status_copy(splitter->status, &(*part)->failure);
+        splitter->copies[node->id]->is_root = node->is_root;
+    }
+    GRAPH_FOREACH (node, graph)
+        TRY(add_edges(splitter, node, splitter->copies[node->id]));
+    for (int task = 0; task < n_tasks; task++) {
+        if (splitter->parts[task])
+            TRY(graph_sort(splitter->parts[task], splitter->status));
+        if (splitter->parts[task] && splitter->parts[task]->nodes->len == 0)
+            object_unref(g_steal_pointer(&splitter->parts[task]));
+    }
+    return graph->failure.code ? status_copy(splitter->status, &graph->failure) : 0;
+}
+
+int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status) {
+    bool all_here = true;
+    GRAPH_FOREACH (node, graph)
+        all_here &= node->device->task == 0;
+    if (all_here) {
+        parts[0] = object_ref(graph);
+        return 0;
+    }
+    g_autoptr(GHashTable) arrivals = g_hash_table_new_full(arrival_hash, arrival_equal, g_free, NULL);
+    return split(&(Splitter){graph, parts, .arrivals = arrivals, .status = status}, n_tasks);
+}

@@ -1,0 +1,66 @@
+/* The graph pipeline, in the order in which it runs. */
+#pragma once
+
+#include "daemon/graph/graph.h"
+
+/* Adds the nodes and functions of `def`, whose memory belongs to the Object `owner`. The new nodes may read earlier
+ * ones. Ops that flowd lacks are accepted. After a failure, or if the caller changes its mind, graph_truncate() takes
+ * the nodes out again. */
+int graph_import(Graph *graph, const GraphDef *def, void *owner, Status *status);
+void graph_truncate(Graph *graph, size_t n_nodes);
+/* Finds "node", "node:2" or "^node" among the imported nodes. */
+int graph_find_edge(const Graph *graph, const char *text, Edge *ret, Status *status);
+/* Resolves the node's `_class` attribute. `names` maps a name to a Node. */
+void node_read_colocation(Graph *graph, Node *node, GHashTable *names);
+
+/* Gives a device to each node that has none. `devices` comes from device_list_new(). */
+int graph_place(Graph *graph, const GPtrArray *devices, bool soft, Status *status);
+
+typedef struct Names {
+    const char **items;
+    size_t count;
+} Names;
+
+/* What a step asks for. Each of `aliases` is fed with the tensor at the same position of `alias_sources`. */
+typedef struct StepSpec {
+    Names feeds, fetches, targets;
+    Names aliases, alias_sources;
+    /* Feeds and fetches pass through the step's rendezvous, one by one, instead of being its arguments and results. */
+    bool partial;
+} StepSpec;
+
+/* A sorted graph of what the step needs, with its feeds and fetches on `client`. */
+Graph *graph_prune(Graph *source, const StepSpec *spec, const Device *client, Status *status);
+/* The position of a feed that `fetch` needs and that is not yet `fed`, or the number of feeds if there is none. */
+int graph_find_needed_feed(const Graph *graph, const char *fetch, Names feeds, const bool *fed, Status *status);
+/* The tensor name under which a partial run's feed or fetch travels. */
+char *partial_tensor_name(bool is_feed, size_t index);
+
+/* Replaces function calls, If, Case and While in a sorted, placed graph by their bodies, and places those. */
+int graph_lower(Graph *graph, const GPtrArray *devices, bool soft, Status *status);
+
+/* Splits a sorted, placed graph into one for each task, joined by _Send and _Recv. `parts` has room for all the tasks
+ * of the devices; those with nothing to do stay NULL. The caller releases the parts, even after a failure. */
+int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status);
+
+/* Leaves the results of a sorted graph unchanged and makes it cheaper to run. */
+int graph_optimize(Graph *graph, Status *status);
+
+/* A loop, or the top level. */
+struct Frame {
+    Frame *parent;
+    const char *name;
+    int id;                  /* 0 for the top level. */
+    Node *enter, *loop_cond; /* Any one of its Enter nodes, and its LoopCond. */
+};
+
+/* Works out in which loop each node of a sorted graph runs. Returns the number of frames. */
+int graph_find_frames(Graph *graph, Status *status);
+
+/* A Const without inputs belongs to no frame: any node can read it. */
+static inline bool node_is_immediate(const Node *node) {
+    return node->role == ROLE_CONST && node->n_edges == 0;
+}
+
+/* The message refers to the graph's memory, which the arena keeps alive. */
+GraphDef *graph_export(Graph *graph, Arena *arena, Status *status);

@@ -1,0 +1,159 @@
+/* Nodes that must share a device form a group: those joined by a ref or a resource handle, and those that the client
+ * colocated. A group with a member that is already placed goes there; any other gets the first device that fits what
+ * its members ask for. */
+#include "daemon/graph/passes.h"
+
+typedef struct Group {
+    struct Group *parent;
+    const Device *device;
+    const DeviceName *wanted; /* NULL if no member asks for anything. */
+} Group;
+
+typedef struct Placer {
+    Graph *graph;
+    const GPtrArray *devices;
+    bool soft;
+    Arena arena;
+    Group *groups;
+    GHashTable *parsed; /* Requested device -> DeviceName */
+    GHashTable *chosen; /* DeviceName -> Device */
+    Status *status;
+} Placer;
+
+static Group *group_of(Placer *placer, const Node *node) {
+    Group *group = &placer->groups[node->id];
+    for (; group->parent; group = group->parent)
+        if (group->parent->parent)
+            group->parent = group->parent->parent;
+    return group;
+}
+
+static int start_group(Placer *placer, const Node *node) {
+    Group *group = &placer->groups[node->id];
+    if ((group->device = node->device)) {
+        group->wanted = &node->device->parts;
+    } else if (*node->requested_device &&
+               !(group->wanted = g_hash_table_lookup(placer->parsed, node->requested_device))) {
+        DeviceName *name = arena_new(&placer->arena, DeviceName, 1, placer->status);
+        if (!name || device_name_parse(node->requested_device, name, placer->status) < 0)
+            return -1;
+        g_hash_table_insert(placer->parsed, (char *)node->requested_device, name);
+        group->wanted = name;
+    }
+    return 0;
+}
+
+/* Where the two disagree and `leader_wins`, the wish of `follower` is ignored. */
+static int join(Placer *placer, const Node *leader, const Node *follower, bool leader_wins) {
+    Group *kept = group_of(placer, leader), *merged = group_of(placer, follower);
+    if (kept == merged || (kept->device && merged->device))
+        return 0;
+    if (kept->wanted && merged->wanted && !leader_wins && !placer->soft &&
+        !device_name_compatible(kept->wanted, merged->wanted)) {
+        g_autofree char *first = device_name_format(kept->wanted), *second = device_name_format(merged->wanted);
+        return status_invalid(placer->status, "Cannot colocate it with '%s': one must be on '%s' and the other on '%s'",
+                              leader->def.name, first, second);
+    }
+    merged->parent = kept;
+    if (merged->device || !kept->wanted) {
+        kept->device = merged->device;
+        kept->wanted = merged->wanted;
+    } else if (!kept->device && merged->wanted && merged->wanted != kept->wanted &&
+               device_name_compatible(kept->wanted, merged->wanted)) {
+        DeviceName *both = arena_new(&placer->arena, DeviceName, 1, placer->status);
+        if (!both)
+            return -1;
+        *both = *kept->wanted;
+        device_name_complete(both, merged->wanted);
+        kept->wanted = both;
+    }
+    return 0;
+}
+
+static int join_state_users(Placer *placer, const Node *node) {
+    /* The body of a function is placed when it is inlined, and may use resources on many devices. */
+    if (node_has_body(node))
+        return 0;
+    for (int i = 0; i < node->n_data; i++)
+        if (node_uses_state(node, i))
+            TRY(join(placer, node->edges[i].node, node, true));
+    return 0;
+}
+
+static int join_colocated(Placer *placer, const Node *node) {
+    for (int i = 0; i < node->n_colocated; i++)
+        TRY(join(placer, node->colocated[i], node, false));
+    return 0;
+}
+
+static const Device *first_match(const Placer *placer, const DeviceName *wanted) {
+    for (size_t i = 0; i < placer->devices->len; i++) {
+        const Device *device = placer->devices->pdata[i];
+        if (device_name_compatible(&device->parts, wanted))
+            return device;
+    }
+    return NULL;
+}
+
+static int no_such_device(const Placer *placer, const DeviceName *wanted) {
+    g_autofree char *text = device_name_format(wanted);
+    g_autoptr(GString) available = g_string_new(NULL);
+    for (size_t i = 0; i < placer->devices->len; i++)
+        g_string_append_printf(available, "%s%s", i ? ", " : "", ((Device *)placer->devices->pdata[i])->name);
+    return status_invalid(placer->status, "It was explicitly assigned to %s but available devices are [ %s ]", text,
+                          available->str);
+}
+
+static bool reads_only_a_shape(const Node *node) {
+    return node->n_data == 1 &&
+           g_strv_contains((const char *const[]){"Shape", "Size", "Rank", NULL}, node->def.op_name);
+}
+
+static int choose(Placer *placer, const Node *node) {
+    Group *group = group_of(placer, node);
+    if (group->device)
+        return 0;
+    /* Sending a tensor to another task for the sake of its shape would be a waste. */
+    const Device *input = reads_only_a_shape(node) ? group_of(placer, node->edges[0].node)->device : NULL;
+    if (input && (!group->wanted || device_name_compatible(&input->parts, group->wanted)))
+        group->device = input;
+    else if (!group->wanted)
+        group->device = placer->devices->pdata[0];
+    else if (!(group->device =
+                   g_hash_table_lookup(placer->chosen, group->wanted) ?: first_match(placer, group->wanted)) &&
+             placer->soft) {
+        DeviceName same_task = *group->wanted;
+        same_task.type[0] = '\0';
+        same_task.index = DEVICE_ANY;
+        group->device = first_match(placer, &same_task);
+    }
+    if (!group->device)
+        return no_such_device(placer, group->wanted);
+    if (!input)
+        g_hash_table_insert(placer->chosen, (void *)group->wanted, (void *)group->device);
+    return 0;
+}
+
+static int run_phases(Placer *placer) {
+    static int (*const phases[])(Placer *, const Node *) = {start_group, join_colocated, join_state_users, choose};
+    if (!(placer->groups = arena_new(&placer->arena, Group, placer->graph->nodes->len, placer->status)))
+        return -1;
+    for (size_t i = 0; i < G_N_ELEMENTS(phases); i++)
+        GRAPH_FOREACH (node, placer->graph)
+            if ((i == 0 || !node->device) && phases[i](placer, node) < 0) {
+                status_prefix(placer->status, "Cannot assign a device for operation %s", node->def.name);
+                return status_blame_node(placer->status, node->def.name);
+            }
+    GRAPH_FOREACH (node, placer->graph)
+        node_set_device(node, group_of(placer, node)->device);
+    return 0;
+}
+
+int graph_place(Graph *graph, const GPtrArray *devices, bool soft, Status *status) {
+    g_autoptr(GHashTable) parsed = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
+    Placer placer = {graph, devices, soft, .parsed = parsed, .chosen = chosen, .status = status};
+    int result = run_phases(&placer);
+    arena_clear(&placer.arena);
+    return result;
+}

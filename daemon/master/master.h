@@ -1,0 +1,31 @@
+/* tensorflow.MasterService, which clients talk to. */
+#pragma once
+
+#include "daemon/master/session.h"
+#include "daemon/rpc/server.h"
+
+typedef struct Master {
+    Task *task;
+    SessionOptions defaults;
+
+    GMutex lock;
+    GHashTable *sessions; /* By handle. */
+    atomic_bool stopping;
+} Master;
+
+/* Their service is a Master. */
+extern const RpcMethod master_methods[];
+
+Master *master_new(Task *task, SessionOptions defaults);
+/* Ends all sessions and steps with `reason`, and refuses new ones. */
+void master_stop(Master *master, const Status *reason);
+void master_free(Master *master);
+
+/* A new reference, or NULL. */
+Session *master_find_session(Master *master, const char *handle);
+/* References to all sessions, oldest first. */
+GPtrArray *master_list_sessions(Master *master);
+/* Fails once the master is stopping. */
+int master_add_session(Master *master, Session *session, Status *status);
+/* Has the other tasks drop the session, without waiting for them. */
+void master_delete_worker_sessions(const Session *session);

@@ -1,0 +1,307 @@
+#include "daemon/master/run.h"
+
+#include "daemon/exec/timer.h"
+#include "daemon/exec/trace.h"
+#include "daemon/task/remote-tensor.h"
+#include "kernels/tensor-proto.h"
+#include "proto/worker.pb-c.h"
+
+/* Ids with a higher bit set are those of collective steps. */
+#define STEP_ID_MASK (((uint64_t)1 << 56) - 1)
+
+static void drop_results(Run *run) {
+    for (size_t i = 0; i < run->program->spec.fetches.count; i++)
+        tensor_unref(g_steal_pointer(&run->results[i]));
+}
+
+static void run_destroy(Object *object) {
+    Run *run = (Run *)object;
+    drop_results(run);
+    g_free(run->results);
+    object_unref(run->remote);
+    object_unref(run->step);
+    object_unref(run->rendezvous);
+    object_unref(run->program);
+    object_unref(run->session);
+    g_free(run);
+}
+
+static void clean_up_remote(Run *run, bool succeeded) {
+    CleanupGraphRequest request = CLEANUP_GRAPH_REQUEST__INIT;
+    request.step_id = run->id;
+    for (int i = 0; i < run->program->n_remote; i++)
+        if (!succeeded || !((RunGraphResponse *)fanout_response(run->remote, i))->cleans_up_unasked)
+            peer_notify(run->program->remote[i].peer, WORKER_METHOD("CleanupGraph"), &request);
+}
+
+static void count_and_unlist(Run *run, bool succeeded) {
+    Session *session = run->session;
+    int64_t now = g_get_monotonic_time();
+    run->program->n_runs++;
+    run->program->total_microseconds += now - run->started_at;
+    LOCKED(&session->lock);
+    LIST_REMOVE(run, link);
+    session->n_steps++;
+    session->n_failed_steps += !succeeded;
+    session->used_at = now;
+}
+
+void run_halt(Run *run) {
+    if (run->step)
+        step_cancel(run->step);
+}
+
+static void end(Run *listed, const Status *status) {
+    {
+        LOCKED(&listed->lock);
+        if (listed->over)
+            return;
+        listed->over = true;
+    }
+    _unref_ Run *run = listed; /* The session's reference. */
+    _unref_ void *owner = run->owner;
+    timer_cancel(run->timer);
+    if (status->code)
+        run_halt(run);
+    count_and_unlist(run, !status->code);
+    run->ended(owner, run, status);
+
+    if (status->code)
+        fanout_cancel(run->remote);
+    else
+        drop_results(run); /* Or the next update of a fetched variable would have to copy it. */
+    if (run->rendezvous)
+        step_table_close(run->session->task->steps, run->id,
+                         status->code ? status : &(Status){STATUS_ABORTED, "The step has ended"});
+    if (run->remote)
+        clean_up_remote(run, !status->code);
+}
+
+void run_abort(Run *run, const Status *reason) {
+    end(run, reason);
+}
+
+void run_cancel(void *run) {
+    end(run, &(Status){STATUS_CANCELLED, "The client cancelled the step"});
+}
+
+static gboolean on_timeout(void *run) {
+    STATUS(status);
+    status_set(&status, STATUS_DEADLINE_EXCEEDED, "The step did not end within %" PRId64 " ms",
+               ((Run *)run)->timeout_ms);
+    end(run, &status);
+    return G_SOURCE_REMOVE;
+}
+
+static void part_ended(Run *run, const Status *status) {
+    if (status->code || --run->unfinished == 0)
+        end(run, status);
+}
+
+void run_release(Run *run) {
+    part_ended(run, &(Status){0});
+}
+
+static void on_step_done(void *owner, Step *step) {
+    Run *run = owner;
+    /* A queue turns away a call whose deadline has passed, which can be just before the timer fires. */
+    if (step->status.code == STATUS_CANCELLED && step->context.deadline &&
+        g_get_monotonic_time() >= step->context.deadline)
+        status_set(&step->status, STATUS_DEADLINE_EXCEEDED, "The step's deadline has passed");
+    if (step->status.code && run->program->n_remote > 0)
+        status_blame_task(&step->status, ((ClusterTask *)run->program->roster->tasks->pdata[0])->name);
+    for (int i = 0; !step->status.code && i < step->plan->n_results; i++)
+        run->results[i] = g_steal_pointer(&step->results[i]);
+    part_ended(run, &step->status);
+}
+
+static int receive(void *owner, Call *call, const char *task, size_t task_length, const char *key) {
+    const Run *run = owner;
+    return remote_tensor_receive(run->session->task, run->session->roster->cluster, run->id, call, task, task_length,
+                                 key);
+}
+
+static int check_run_graph(const void *message, Status *status) {
+    const RunGraphResponse *response = message;
+    return response->status_code ? status_set(status, response->status_code, "%s", response->status_error_message) : 0;
+}
+
+static void on_remote_done(void *run, Fanout *fanout, const Status *status) {
+    part_ended(run, status);
+}
+
+/* Starts the calls, unless the run is already over. */
+static void start_remote(Run *run, Fanout *fanout) {
+    _unref_ Fanout *previous = NULL;
+    {
+        LOCKED(&run->lock);
+        if (run->over)
+            return;
+        previous = run->remote;
+        run->remote = object_ref(fanout);
+    }
+    fanout_start(fanout);
+}
+
+static void start_parts(Run *run) {
+    const Program *program = run->program;
+    if (program->n_remote > 0) {
+        ExecutorOpts options = EXECUTOR_OPTS__INIT;
+        options.record_timeline = run->trace;
+        options.record_partition_graphs = run->wants_graphs;
+        RunGraphRequest request = RUN_GRAPH_REQUEST__INIT;
+        request.session_handle = program->session_handle;
+        request.create_worker_session_called = request.store_errors_in_response_body = request.clean_up_unasked = true;
+        request.step_id = run->id;
+        request.exec_opts = &options;
+        _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_remote_done, check_run_graph});
+        for (int i = 0; i < program->n_remote; i++) {
+            request.graph_handle = program->remote[i].handle;
+            fanout_add(fanout, program->remote[i].peer,
+                       &(PeerRequest){WORKER_METHOD("RunGraph"), &request, NULL, &run_graph_response__descriptor});
+        }
+        start_remote(run, fanout);
+    }
+    if (run->step)
+        step_start(run->step);
+}
+
+static void on_registered(void *owner, Fanout *fanout, const Status *status) {
+    Run *run = owner;
+    if (status->code) {
+        end(run, status);
+        return;
+    }
+    program_note_registered(run->program, fanout);
+    start_parts(run);
+}
+
+void run_start(Run *run) {
+    if (run->timeout_ms) {
+        LOCKED(&run->lock);
+        if (!run->over)
+            run->timer = timer_new(run->timeout_ms, on_timeout, object_ref(run), object_unref);
+    }
+    if (program_is_registered(run->program)) {
+        start_parts(run);
+        return;
+    }
+    _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_registered});
+    program_ask_to_register(run->program, !run->session->options.unoptimized, fanout);
+    start_remote(run, fanout);
+}
+
+/* Stock clients turn their own time-out into the call's deadline, but know nothing of the server's default. */
+static int64_t choose_deadline(Run *run, const RunSetup *setup) {
+    int64_t timeout_ms = setup->options && setup->options->timeout_in_ms > 0
+                             ? setup->options->timeout_in_ms
+                             : run->session->options.operation_timeout_ms;
+    if (timeout_ms <= 0 || timeout_ms > G_MAXUINT || run->program->spec.partial)
+        return setup->deadline;
+    int64_t deadline = run->started_at + timeout_ms * 1000;
+    if (setup->deadline && setup->deadline <= deadline)
+        return setup->deadline;
+    run->timeout_ms = timeout_ms;
+    return deadline;
+}
+
+Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *status) {
+    _unref_ Run *run = g_new(Run, 1);
+    *run = (Run){
+        .object = {1, run_destroy},
+        .session = object_ref(session),
+        .program = object_ref(program),
+        .results = g_new0(Tensor *, program->spec.fetches.count),
+        .started_at = g_get_monotonic_time(),
+        .trace = setup->options && setup->options->trace_level > 0,
+        .wants_graphs = setup->options && setup->options->output_partition_graphs,
+        .ended = setup->ended,
+        .unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
+    };
+    StepOptions options = {session->containers, NULL, receive,     choose_deadline(run, setup),
+                           run->trace,          run,  on_step_done};
+    LOCKED(&session->lock);
+    if (session->closed.code) {
+        status_copy(status, &session->closed);
+        return NULL;
+    }
+    if (program->n_remote > 0 || program->spec.partial) {
+        run->id = (int64_t)(random_id() & STEP_ID_MASK);
+        options.rendezvous = run->rendezvous = step_table_enter(session->task->steps, run->id, session);
+    }
+    if (program->plan && !(run->step = step_new(program->plan, &options, program->spec.feeds.count, status))) {
+        if (run->rendezvous)
+            step_table_leave(session->task->steps, run->id, run->rendezvous);
+        return NULL;
+    }
+    run->owner = object_ref(setup->owner);
+    LIST_INSERT_HEAD(&session->runs, run, link);
+    object_ref(run);
+    return g_steal_pointer(&run);
+}
+
+char *run_partial_key(const Run *run, bool is_feed, size_t index) {
+    const Device *client = run->session->roster->devices->pdata[0];
+    g_autofree char *name = partial_tensor_name(is_feed, index);
+    g_autofree char *prefix = rendezvous_key_prefix(client->name, client->incarnation, client->name, name);
+    return g_strconcat(prefix, "0:0", NULL);
+}
+
+int run_feed(Run *run, size_t index, const TensorProto *proto, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *tensor = tensor_from_proto(proto, status);
+    if (!tensor)
+        return status_prefix(status, "Cannot feed '%s'", run->program->spec.feeds.items[index]);
+    if (run->program->spec.partial) {
+        g_autofree char *key = run_partial_key(run, true, index);
+        return rendezvous_send(run->rendezvous, key, tensor, status);
+    }
+    if (run->step)
+        run->step->arguments[index] = g_steal_pointer(&tensor);
+    return 0;
+}
+
+/* Appends to a repeated message field. */
+static int extend_list(void *field, size_t *count, const void *items, size_t n_items, Arena *arena, Status *status) {
+    void **list = arena_new(arena, void *, *count + n_items, status), **old = *(void ***)field;
+    if (!list)
+        return -1;
+    for (size_t i = 0; i < *count + n_items; i++)
+        list[i] = i < *count ? old[i] : ((void *const *)items)[i - *count];
+    *(void ***)field = list;
+    *count += n_items;
+    return 0;
+}
+
+static int add_part_metadata(RunMetadata *metadata, const StepStats *stats, GraphDef **graphs, size_t n_graphs,
+                             Arena *arena, Status *status) {
+    StepStats *all = metadata->step_stats;
+    if (stats && all)
+        TRY(extend_list(&all->dev_stats, &all->n_dev_stats, stats->dev_stats, stats->n_dev_stats, arena, status));
+    return extend_list(&metadata->partition_graphs, &metadata->n_partition_graphs, graphs, n_graphs, arena, status);
+}
+
+int run_metadata(Run *run, Arena *arena, RunMetadata **ret, Status *status) {
+    if (!run->trace && !run->wants_graphs)
+        return 0;
+    RunMetadata *metadata = proto_new(arena, run_metadata, status);
+    if (!metadata || (run->trace && !(metadata->step_stats = proto_new(arena, step_stats, status))))
+        return -1;
+    StepStats *stats = NULL;
+    GraphDef *graph = NULL;
+    if (run->step && run->trace && !(stats = trace_export(run->step, arena, status)))
+        return -1;
+    if (run->step && run->wants_graphs) {
+        LOCKED(&run->session->graph_lock); /* The function library grows with the session's graph. */
+        if (!(graph = graph_export(run->step->plan->graph, arena, status)))
+            return -1;
+    }
+    TRY(add_part_metadata(metadata, stats, &graph, graph != NULL, arena, status));
+    TRY(arena_adopt(arena, object_ref(run->remote), object_unref, status));
+    for (int i = 0; i < run->program->n_remote; i++) {
+        const RunGraphResponse *part = fanout_response(run->remote, i);
+        TRY(add_part_metadata(metadata, part->step_stats, part->partition_graph, part->n_partition_graph, arena,
+                              status));
+    }
+    *ret = metadata;
+    return 0;
+}

@@ -1,0 +1,159 @@
+#include "daemon/rpc/admission.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include "daemon/cluster/address.h"
+#include "daemon/rpc/socket-owner.h"
+
+/* Strangers cannot make us resolve the cluster's names more often than this. */
+#define RESOLVE_INTERVAL_US G_TIME_SPAN_SECOND
+#define MAX_GROUPS 65536
+#define USER_RECORD_BYTES (1 << 20)
+
+struct Admission {
+    GArray *ranges;
+    GHashTable *names;
+
+    GMutex resolving;
+    int64_t resolved_at;
+    GMutex lock;
+    GArray *resolved;
+};
+
+static void add_host(Admission *admission, const char *host) {
+    IpRange range;
+    if (ip_range_parse(host, &range))
+        g_array_append_val(admission->ranges, range);
+    else
+        g_hash_table_add(admission->names, g_strdup(host));
+}
+
+static bool looks_like_a_name(const char *text) {
+    return *text && !strpbrk(text, "/:* ") && text[strspn(text, "0123456789.")];
+}
+
+Admission *admission_new(const Cluster *cluster, char *const *allowed, Status *status) {
+    IpRange range;
+    for (size_t i = 0; allowed && allowed[i]; i++)
+        if (!ip_range_parse(allowed[i], &range) && !looks_like_a_name(allowed[i])) {
+            status_invalid(status, "--allow: '%s' is not a host name, an address or a range such as 10.0.0.0/8",
+                           allowed[i]);
+            return NULL;
+        }
+    Admission *admission = g_new0(Admission, 1);
+    admission->ranges = g_array_new(FALSE, FALSE, sizeof(IpRange));
+    admission->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    admission->resolved = g_array_new(FALSE, FALSE, sizeof(Ip));
+    for (size_t i = 0; allowed && allowed[i]; i++)
+        add_host(admission, allowed[i]);
+    g_autoptr(GPtrArray) tasks = cluster_tasks(cluster);
+    for (size_t i = 0; i < tasks->len; i++) {
+        g_autofree char *host = NULL;
+        uint16_t port;
+        if (address_split(((ClusterTask *)tasks->pdata[i])->address, &host, &port, status) == 0)
+            add_host(admission, host);
+    }
+    return admission;
+}
+
+void admission_free(Admission *admission) {
+    if (!admission)
+        return;
+    g_array_unref(admission->ranges);
+    g_hash_table_destroy(admission->names);
+    g_array_unref(admission->resolved);
+    g_free(admission);
+}
+
+static bool is_in_group(uid_t uid) {
+    g_autofree char *user_record = g_malloc(USER_RECORD_BYTES), *group_record = g_malloc(USER_RECORD_BYTES);
+    struct passwd user, *found_user = NULL;
+    struct group group, *found_group = NULL;
+    getpwuid_r(uid, &user, user_record, USER_RECORD_BYTES, &found_user);
+    getgrnam_r(ADMISSION_GROUP, &group, group_record, USER_RECORD_BYTES, &found_group);
+    int count = MAX_GROUPS;
+    g_autofree gid_t *groups = g_new(gid_t, count);
+    if (!found_user || !found_group || getgrouplist(user.pw_name, user.pw_gid, groups, &count) < 0)
+        return false;
+    for (int i = 0; i < count; i++)
+        if (groups[i] == group.gr_gid)
+            return true;
+    return false;
+}
+
+static bool is_resolved(Admission *admission, Ip ip) {
+    LOCKED(&admission->lock);
+    return ip_in_list(ip, admission->resolved);
+}
+
+/* Hosts move, so a miss is judged by a look-up that began after the caller came. */
+static void resolve_again(Admission *admission) {
+    int64_t arrived_at = g_get_monotonic_time();
+    LOCKED(&admission->resolving);
+    if (admission->resolved_at > arrived_at || g_hash_table_size(admission->names) == 0)
+        return;
+    int64_t wait = admission->resolved_at + RESOLVE_INTERVAL_US - g_get_monotonic_time();
+    if (admission->resolved_at && wait > 0)
+        g_usleep(wait);
+    admission->resolved_at = g_get_monotonic_time();
+
+    GArray *resolved = g_array_new(FALSE, FALSE, sizeof(Ip));
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, admission->names);
+    for (void *name; g_hash_table_iter_next(&iterator, &name, NULL);) {
+        STATUS(tried_again_at_the_next_miss);
+        g_autoptr(GArray) ips = ip_resolve(name, &tried_again_at_the_next_miss);
+        if (ips)
+            g_array_append_vals(resolved, ips->data, ips->len);
+    }
+    g_mutex_lock(&admission->lock);
+    g_array_unref(admission->resolved);
+    admission->resolved = resolved;
+    g_mutex_unlock(&admission->lock);
+}
+
+static bool is_listed(Admission *admission, Ip ip) {
+    for (size_t i = 0; i < admission->ranges->len; i++)
+        if (ip_in_range(ip, g_array_index(admission->ranges, IpRange, i)))
+            return true;
+    if (is_resolved(admission, ip))
+        return true;
+    resolve_again(admission);
+    return is_resolved(admission, ip);
+}
+
+static bool may_be_this_host(Ip ip) {
+    STATUS(status);
+    g_autoptr(GArray) own = ip_is_loopback(ip) ? NULL : ip_of_interfaces(&status);
+    return !own || ip_in_list(ip, own);
+}
+
+int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer, char **ret_client,
+                    Status *status) {
+    Ip ip = ip_of(&peer->any);
+    g_autofree char *host = ip_format(ip), *address = ip_format_with_port(ip, port_of(peer));
+    STATUS(lookup);
+    uid_t uid;
+    if (socket_peer_owner(own, peer, &uid, &lookup) == 0) {
+        *ret_client = g_strdup_printf("%s (uid %u)", address, uid);
+        if (uid == 0 || uid == geteuid() || is_in_group(uid))
+            return 0;
+        return status_set(
+            status, STATUS_PERMISSION_DENIED,
+            "flowd does not admit the local user with uid %u. It admits root, its own user and members of "
+            "the group '" ADMISSION_GROUP "'.",
+            uid);
+    }
+    *ret_client = g_strdup(address);
+    if (may_be_this_host(ip))
+        return status_set(status, STATUS_PERMISSION_DENIED, "flowd cannot tell which local user is calling from %s: %s",
+                          address, lookup.message);
+    if (is_listed(admission, ip))
+        return 0;
+    return status_set(status, STATUS_PERMISSION_DENIED,
+                      "flowd does not admit %s, which is not a host of its cluster. To admit it, start flowd with "
+                      "--allow=%s",
+                      host, host);
+}

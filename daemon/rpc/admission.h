@@ -1,0 +1,19 @@
+/* Who may use this task. Stock clients carry no credentials, so a caller on this host is judged by its user, and any
+ * other by its address. Thread-safe. */
+#pragma once
+
+#include "daemon/cluster/cluster.h"
+#include "daemon/rpc/ip.h"
+
+#define ADMISSION_GROUP "flowd"
+
+typedef struct Admission Admission;
+
+/* Each of `allowed` is a host name, an address or a CIDR range. */
+Admission *admission_new(const Cluster *cluster, char *const *allowed, Status *status);
+void admission_free(Admission *admission);
+
+/* Fails with PERMISSION_DENIED and the setting that would admit the caller. Describes the caller in either case. May
+ * block on name look-ups. */
+int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer, char **ret_client,
+                    Status *status);

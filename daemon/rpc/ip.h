@@ -1,0 +1,35 @@
+/* IP addresses. An IPv4 address is held in its IPv6-mapped form, so one comparison serves both families. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/status.h"
+
+typedef struct in6_addr Ip;
+
+typedef union SocketAddress {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} SocketAddress;
+
+typedef struct IpRange {
+    Ip ip;
+    int bits;
+} IpRange;
+
+Ip ip_of(const struct sockaddr *address);
+uint16_t port_of(const SocketAddress *address);
+SocketAddress ip_socket_address(Ip ip, uint16_t port);
+bool ip_is_loopback(Ip ip);
+bool ip_in_list(Ip ip, const GArray *ips);
+char *ip_format(Ip ip);
+char *ip_format_with_port(Ip ip, uint16_t port);
+
+/* "10.0.0.0/8", "fd00::/8" or a single address. False if it is none of those. */
+bool ip_range_parse(const char *text, IpRange *ret);
+bool ip_in_range(Ip ip, IpRange range);
+
+/* Arrays of Ip. Resolving a name may block. */
+GArray *ip_resolve(const char *host, Status *status);
+GArray *ip_of_interfaces(Status *status);

@@ -1,0 +1,28 @@
+/* The RPC thread, which handles every gRPC event of the process and runs short steps itself.
+ *
+ * Should a handler take long after all, a new thread takes over and the old one ends with its handler. So handlers must
+ * be thread-safe, and no request can keep the daemon from answering. */
+#pragma once
+
+#include <grpc/grpc.h>
+
+#include "common/macros.h"
+
+#define RPC_HEALTH_CHECK_PATH "/grpc.health.v1.Health/Check"
+#define RPC_INTEGER_ARG(key, number) \
+    { \
+        GRPC_ARG_INTEGER, key, { \
+            .integer = (number) \
+        } \
+    }
+
+/* Every gRPC tag is one of these. */
+typedef struct RpcEvent {
+    void (*handle)(struct RpcEvent *event, bool ok);
+} RpcEvent;
+
+/* Needs the timers. */
+void rpc_loop_start(void);
+grpc_completion_queue *rpc_loop_queue(void);
+/* Handles the remaining events. False if that is not over at `deadline`, in monotonic microseconds. */
+bool rpc_loop_stop(int64_t deadline);

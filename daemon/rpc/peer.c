@@ -1,0 +1,378 @@
+#include "daemon/rpc/peer.h"
+
+#include <grpc/grpc_security.h>
+
+#include "daemon/exec/timer.h"
+#include "daemon/exec/workers.h"
+#include "daemon/log.h"
+#include "daemon/rpc/loop.h"
+#include "proto/master.pb-c.h"
+
+#define WATCH_INTERVAL_MS 500
+#define PROBE_AFTER_US G_TIME_SPAN_SECOND
+#define COMPLAIN_AFTER_US (5 * G_TIME_SPAN_SECOND)
+#define NOTIFY_TIMEOUT_MS 10000
+#define INLINE_RESPONSE_BYTES (4 << 20)
+#define REMOTE_ERROR_PREFIX "From /job:"
+
+struct Peers {
+    int64_t timeout_us;
+    GMutex lock; /* Also for the changing parts of every Peer. */
+    GCond drained;
+    GHashTable *by_name;
+    GSource *watch;
+    int n_calls;
+    bool stopping;
+};
+
+struct Peer {
+    Object object;
+    Peers *peers;
+    char *task, *address;
+    grpc_channel *channel;
+    LIST_HEAD(, PeerCall) calls;
+    int64_t silent_since;
+    bool probing;
+    char *trouble;
+};
+
+struct PeerCall {
+    Object object;
+    Peer *peer;
+    LIST_ENTRY(PeerCall) link;
+    const ProtobufCMessageDescriptor *response_type;
+    bool waits_for_peer, is_probe;
+    PeerDone done;
+    void *context;
+    RpcEvent ended;
+    Job job;
+
+    grpc_call *grpc;
+    grpc_byte_buffer *request, *response;
+    grpc_metadata_array metadata, trailers;
+    grpc_status_code code;
+    grpc_slice details;
+    Arena arena;
+};
+
+int status_blame_task(Status *status, const char *name) {
+    if (strstr(status->message, REMOTE_ERROR_PREFIX))
+        return -1;
+    return status_set(status, status->code, "From %s:\n%s", name, status->message);
+}
+
+static grpc_channel *open_channel(const char *address) {
+    grpc_arg arguments[] = {
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+        RPC_INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_ENABLE_RETRIES, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
+        RPC_INTEGER_ARG(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+        RPC_INTEGER_ARG(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 400),
+        /* Despite its name, the time that one attempt to connect is given. */
+        RPC_INTEGER_ARG(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000),
+        RPC_INTEGER_ARG(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 400),
+    };
+    g_autofree char *target = g_strconcat("dns:///", address, NULL);
+    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
+    grpc_channel *channel =
+        grpc_channel_create(target, plaintext, &(grpc_channel_args){G_N_ELEMENTS(arguments), arguments});
+    grpc_channel_credentials_release(plaintext);
+    return channel;
+}
+
+static void peer_destroy(Object *object) {
+    Peer *peer = (Peer *)object;
+    if (peer->channel)
+        grpc_channel_destroy(peer->channel);
+    g_free(peer->task);
+    g_free(peer->address);
+    g_free(peer->trouble);
+    g_free(peer);
+}
+
+/* The lock is held. With `cause` NULL the peer has answered. */
+static void set_trouble(Peer *peer, const char *cause) {
+    if (cause && g_strcmp0(cause, peer->trouble) != 0)
+        log_warning("Waiting for %s at %s: %s", peer->task, peer->address, cause);
+    else if (!cause && peer->trouble)
+        log_info("%s at %s is answering", peer->task, peer->address);
+    if (cause || peer->trouble) {
+        g_free(peer->trouble);
+        peer->trouble = g_strdup(cause);
+    }
+}
+
+static void call_destroy(Object *object) {
+    PeerCall *call = (PeerCall *)object;
+    grpc_byte_buffer_destroy(call->request);
+    grpc_byte_buffer_destroy(call->response);
+    grpc_metadata_array_destroy(&call->metadata);
+    grpc_metadata_array_destroy(&call->trailers);
+    grpc_slice_unref(call->details);
+    if (call->grpc)
+        grpc_call_unref(call->grpc);
+    arena_clear(&call->arena);
+    object_unref(call->peer);
+    g_free(call);
+}
+
+static char *details_of(const PeerCall *call) {
+    return g_strndup((const char *)GRPC_SLICE_START_PTR(call->details), GRPC_SLICE_LENGTH(call->details))
+               ?: g_strdup("");
+}
+
+static void *read_response(PeerCall *call, Status *status) {
+    const Peer *peer = call->peer;
+    if (call->code == GRPC_STATUS_OK && call->response) {
+        void *response = message_decode(call->response, call->response_type, &call->arena, status);
+        grpc_byte_buffer_destroy(g_steal_pointer(&call->response));
+        return response;
+    }
+    g_autofree char *details = details_of(call);
+    StatusCode code = call->code == GRPC_STATUS_OK ? STATUS_INTERNAL : (StatusCode)call->code;
+    if ((code == STATUS_UNAVAILABLE || code == STATUS_DEADLINE_EXCEEDED) && !strstr(details, REMOTE_ERROR_PREFIX)) {
+        status_set(status, STATUS_UNAVAILABLE, "Cannot reach %s at %s: %s", peer->task, peer->address, details);
+    } else {
+        status_set(status, code, "%s", details);
+        status_blame_task(status, peer->task);
+    }
+    return NULL;
+}
+
+static void complete(Job *job) {
+    PeerCall *call = container_of(job, PeerCall, job);
+    Peers *peers = call->peer->peers;
+    STATUS(status);
+    if (call->done) {
+        void *response = read_response(call, &status);
+        call->done(call->context, response, &status);
+    }
+    object_unref(call);
+    LOCKED(&peers->lock);
+    if (--peers->n_calls == 0 && peers->stopping)
+        g_cond_signal(&peers->drained);
+}
+
+static void note_outcome(PeerCall *call) {
+    Peer *peer = call->peer;
+    LOCKED(&peer->peers->lock);
+    if (call->link.le_prev)
+        LIST_REMOVE(call, link);
+    peer->probing &= !call->is_probe;
+    if (call->code != GRPC_STATUS_UNAVAILABLE && call->code != GRPC_STATUS_DEADLINE_EXCEEDED &&
+        call->code != GRPC_STATUS_CANCELLED) {
+        peer->silent_since = g_get_monotonic_time();
+        set_trouble(peer, NULL);
+    } else if (call->is_probe && call->code == GRPC_STATUS_UNAVAILABLE && !peer->peers->stopping) {
+        g_autofree char *details = details_of(call);
+        set_trouble(peer, details);
+    }
+}
+
+static void on_ended(RpcEvent *event, bool ok) {
+    PeerCall *call = container_of(event, PeerCall, ended);
+    note_outcome(call);
+    if (call->response && grpc_byte_buffer_length(call->response) > INLINE_RESPONSE_BYTES)
+        workers_post(&call->job);
+    else
+        complete(&call->job);
+}
+
+PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) {
+    grpc_byte_buffer *encoded = message_encode(request->message, request->memory, status);
+    if (!encoded)
+        return NULL;
+    _unref_ PeerCall *call = g_new(PeerCall, 1);
+    *call = (PeerCall){{1, call_destroy},
+                       object_ref(peer),
+                       .response_type = request->response_type,
+                       .waits_for_peer = request->waits_for_peer,
+                       .ended = {on_ended},
+                       .job.run = complete,
+                       .request = encoded};
+    gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    if (request->timeout_ms)
+        deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(request->timeout_ms, GPR_TIMESPAN));
+
+    LOCKED(&peer->peers->lock);
+    if (peer->peers->stopping) {
+        status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
+        return NULL;
+    }
+    peer->channel = peer->channel ?: open_channel(peer->address);
+    call->grpc = grpc_channel_create_call(peer->channel, NULL, 0, rpc_loop_queue(),
+                                          grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
+    return g_steal_pointer(&call);
+}
+
+static gboolean watch(void *context);
+
+/* False once the process is stopping. */
+static bool track(PeerCall *call) {
+    Peer *peer = call->peer;
+    Peers *peers = peer->peers;
+    LOCKED(&peers->lock);
+    peers->n_calls++;
+    if (peers->stopping)
+        return false;
+    if (LIST_EMPTY(&peer->calls))
+        peer->silent_since = g_get_monotonic_time();
+    LIST_INSERT_HEAD(&peer->calls, call, link);
+    peers->watch = peers->watch ?: timer_new(WATCH_INTERVAL_MS, watch, peers, NULL);
+    return true;
+}
+
+void peer_call_start(PeerCall *call, PeerDone done, void *context) {
+    call->done = done;
+    call->context = context;
+    object_ref(call);
+    grpc_op ops[] = {
+        {GRPC_OP_SEND_INITIAL_METADATA, call->waits_for_peer ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0},
+        {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
+        {GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+        {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata.recv_initial_metadata = &call->metadata},
+        {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->response},
+        {GRPC_OP_RECV_STATUS_ON_CLIENT, .data.recv_status_on_client = {&call->trailers, &call->code, &call->details}},
+    };
+    if (track(call) && grpc_call_start_batch(call->grpc, ops, G_N_ELEMENTS(ops), &call->ended, NULL) == GRPC_CALL_OK)
+        return;
+    call->code = GRPC_STATUS_CANCELLED;
+    on_ended(&call->ended, false);
+}
+
+void peer_call_cancel(PeerCall *call) {
+    if (call)
+        grpc_call_cancel(call->grpc, NULL);
+}
+
+static void send_and_forget(Peer *peer, const PeerRequest *request, bool is_probe) {
+    STATUS(ignored);
+    _unref_ PeerCall *call = peer_call_new(peer, request, &ignored);
+    if (!call)
+        return;
+    call->is_probe = is_probe;
+    peer_call_start(call, NULL, NULL);
+}
+
+void peer_notify(Peer *peer, const char *path, const void *message) {
+    send_and_forget(peer, &(PeerRequest){path, message, .timeout_ms = NOTIFY_TIMEOUT_MS}, false);
+}
+
+/* The lock is held. */
+static void give_up(Peer *peer, int64_t silence) {
+    g_autofree char *reason = g_strdup_printf("it has not answered for %.0f s (--peer-timeout)", (double)silence / 1e6);
+    bool cancelled_any = false;
+    PeerCall *call;
+    LIST_FOREACH (call, &peer->calls, link)
+        if (!call->waits_for_peer && !call->is_probe) {
+            grpc_call_cancel_with_status(call->grpc, GRPC_STATUS_UNAVAILABLE, reason, NULL);
+            cancelled_any = true;
+        }
+    /* TCP may take minutes to notice that this connection is dead. */
+    if (cancelled_any && peer->channel)
+        grpc_channel_destroy(g_steal_pointer(&peer->channel));
+}
+
+/* The lock is held. Returns whether the peer is due a probe. */
+static bool check_on(Peer *peer) {
+    int64_t silence = g_get_monotonic_time() - peer->silent_since;
+    if (silence > MIN(COMPLAIN_AFTER_US, peer->peers->timeout_us) && !peer->trouble)
+        set_trouble(peer, "it does not answer");
+    if (silence > peer->peers->timeout_us)
+        give_up(peer, silence);
+    if (peer->probing || silence < MIN(PROBE_AFTER_US, peer->peers->timeout_us / 4))
+        return false;
+    return peer->probing = true;
+}
+
+static gboolean watch(void *context) {
+    Peers *peers = context;
+    g_autoptr(GPtrArray) due = g_ptr_array_new_with_free_func(object_unref);
+    bool goes_on;
+    {
+        LOCKED(&peers->lock);
+        GHashTableIter iterator;
+        g_hash_table_iter_init(&iterator, peers->by_name);
+        for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+            if (!LIST_EMPTY(&peer->calls) && check_on(peer))
+                g_ptr_array_add(due, object_ref(peer));
+        if (!(goes_on = peers->n_calls > 0))
+            g_source_unref(g_steal_pointer(&peers->watch));
+    }
+    for (size_t i = 0; i < due->len; i++)
+        send_and_forget(
+            due->pdata[i],
+            &(PeerRequest){RPC_HEALTH_CHECK_PATH, &(Empty)EMPTY__INIT, .timeout_ms = peers->timeout_us / 1000}, true);
+    return goes_on;
+}
+
+Peers *peers_new(double timeout_seconds) {
+    Peers *peers = g_new0(Peers, 1);
+    peers->timeout_us = (int64_t)(timeout_seconds * 1e6);
+    peers->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
+    return peers;
+}
+
+static gboolean is_unused(void *name, void *peer, void *unused) {
+    return ((Object *)peer)->refs == 1;
+}
+
+Peer *peers_get(Peers *peers, const char *task, const char *address) {
+    g_autofree char *name = g_strconcat(task, " ", address, NULL);
+    LOCKED(&peers->lock);
+    Peer *peer = g_hash_table_lookup(peers->by_name, name);
+    if (peer)
+        return object_ref(peer);
+    /* Clients that bring their own cluster can name new addresses for ever. */
+    guint known = g_hash_table_size(peers->by_name);
+    if (known >= 64 && (known & (known - 1)) == 0)
+        g_hash_table_foreach_remove(peers->by_name, is_unused, NULL);
+    peer = g_new(Peer, 1);
+    *peer = (Peer){{2, peer_destroy}, peers, g_strdup(task), g_strdup(address)};
+    g_hash_table_insert(peers->by_name, g_steal_pointer(&name), peer);
+    return peer;
+}
+
+const char *peer_task(const Peer *peer) {
+    return peer->task;
+}
+
+void peers_visit_silent(Peers *peers, SilentPeerVisitor visit, void *context) {
+    LOCKED(&peers->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_name);
+    for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        if (peer->trouble && !LIST_EMPTY(&peer->calls))
+            visit(context, peer->task, peer->address, peer->trouble, peer->silent_since);
+}
+
+static bool await_drained(Peers *peers, int64_t deadline) {
+    while (peers->n_calls > 0)
+        if (!g_cond_wait_until(&peers->drained, &peers->lock, deadline))
+            return false;
+    return true;
+}
+
+bool peers_stop(Peers *peers, int64_t deadline) {
+    LOCKED(&peers->lock);
+    peers->stopping = true;
+    /* The first part of the time lets the calls that delete worker sessions get through. */
+    if (await_drained(peers, (g_get_monotonic_time() + deadline) / 2))
+        return true;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_name);
+    PeerCall *call;
+    for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        LIST_FOREACH (call, &peer->calls, link)
+            peer_call_cancel(call);
+    return await_drained(peers, deadline);
+}
+
+void peers_free(Peers *peers) {
+    timer_cancel(peers->watch);
+    g_hash_table_destroy(peers->by_name);
+    g_free(peers);
+}

@@ -1,0 +1,49 @@
+/* Calls to other tasks.
+ *
+ * A step may rightly take hours, so calls have no deadline. Instead a peer that has been silent for a second is sent a
+ * health check, which gRPC answers however busy the peer is, and only one that answers nothing at all is given up on.
+ */
+#pragma once
+
+#include "daemon/rpc/message.h"
+
+typedef struct Peers Peers;
+/* Both are Objects. */
+typedef struct Peer Peer;
+typedef struct PeerCall PeerCall;
+
+Peers *peers_new(double timeout_seconds);
+/* Cancels all calls, fails later ones, and waits for them to end. False if they have not at `deadline`. */
+bool peers_stop(Peers *peers, int64_t deadline);
+void peers_free(Peers *peers);
+/* A new reference. It connects when first called. */
+Peer *peers_get(Peers *peers, const char *task, const char *address);
+
+const char *peer_task(const Peer *peer);
+
+typedef void (*SilentPeerVisitor)(void *context, const char *task, const char *address, const char *cause,
+                                  int64_t since);
+void peers_visit_silent(Peers *peers, SilentPeerVisitor visit, void *context);
+
+typedef struct PeerRequest {
+    const char *path; /* Static. */
+    const void *message;
+    MessageMemory *memory; /* Holds the message's large fields. If NULL they are copied. */
+    const ProtobufCMessageDescriptor *response_type;
+    int64_t timeout_ms;  /* 0 for none. */
+    bool waits_for_peer; /* However long it is down. */
+} PeerRequest;
+
+/* `response` is NULL on failure, and lives as long as the call. */
+typedef void (*PeerDone)(void *context, void *response, const Status *status);
+
+/* Encodes the request, and sends nothing yet. */
+PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status);
+/* `done` may be NULL. Otherwise it runs once, on any thread. */
+void peer_call_start(PeerCall *call, PeerDone done, void *context);
+void peer_call_cancel(PeerCall *call);
+/* Sends a request whose outcome does not matter. */
+void peer_notify(Peer *peer, const char *path, const void *message);
+
+/* Says that an error happened on the task `name`, unless it already says where. Returns -1. */
+int status_blame_task(Status *status, const char *name);

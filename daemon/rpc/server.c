@@ -1,0 +1,340 @@
+/* gRPC cannot tell us which connection a call came from, except by a descriptor number that may have been reused since.
+ * So the verdict on a connection is kept by handing it to one of two gRPC servers, of which only one has methods. */
+#include "daemon/rpc/server.h"
+
+#include <grpc/grpc_posix.h>
+#include <grpc/grpc_security.h>
+#include <grpc/support/alloc.h>
+
+#include "proto/master.pb-c.h"
+
+/* Larger requests are decoded on a worker. */
+#define INLINE_REQUEST_BYTES (1 << 20)
+/* Clients accept 8 KiB of metadata, and a byte can take three there. */
+#define STATUS_MESSAGE_MAX 2500
+#define REFUSED_CONNECTION_MS 5000
+
+typedef struct Endpoint {
+    RpcServer *server;
+    grpc_server *grpc;
+    const RpcMethod *method; /* NULL for calls that match no method. */
+    void *service, *registration;
+} Endpoint;
+
+typedef struct Connection {
+    char *client, *refusal;
+} Connection;
+
+struct RpcServer {
+    grpc_server *admitted, *refused;
+    GPtrArray *endpoints;
+    RpcEvent stopped;
+
+    GMutex lock;
+    GCond changed;
+    GHashTable *connections; /* By gRPC's name for the peer. Only for messages. */
+    int n_running;
+};
+
+struct RpcCall {
+    Object object;
+    const Endpoint *endpoint;
+    grpc_call *grpc;
+    grpc_call_details details;
+    grpc_metadata_array metadata;
+    grpc_byte_buffer *payload;
+    MessageMemory *memory;
+    const void *request;
+    RpcEvent arrived, sent, closed;
+    Job job;
+    atomic_bool answered;
+    int was_cancelled;
+    void (*cancel)(void *owner);
+    void *cancel_owner;
+};
+
+static void call_destroy(Object *object) {
+    RpcCall *call = (RpcCall *)object;
+    if (call->grpc)
+        grpc_call_unref(call->grpc);
+    grpc_call_details_destroy(&call->details);
+    grpc_metadata_array_destroy(&call->metadata);
+    grpc_byte_buffer_destroy(call->payload);
+    object_unref(call->memory);
+    g_free(call);
+}
+
+static void on_sent(RpcEvent *event, bool ok) {
+    object_unref(container_of(event, RpcCall, sent));
+}
+
+static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *status) {
+    size_t length = status->code ? strlen(status->message) : 0;
+    if (length > STATUS_MESSAGE_MAX)
+        length = g_utf8_find_prev_char(status->message, status->message + STATUS_MESSAGE_MAX) - status->message;
+    grpc_slice text = grpc_slice_from_copied_buffer(status->message, length);
+    grpc_op ops[] = {
+        {GRPC_OP_SEND_INITIAL_METADATA},
+        {GRPC_OP_SEND_STATUS_FROM_SERVER, .data.send_status_from_server = {.status = (grpc_status_code)status->code,
+                                                                           .status_details = length ? &text : NULL}},
+        {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = response},
+    };
+    /* This takes over the reference that the call has had since it arrived. */
+    if (grpc_call_start_batch(call->grpc, ops, response ? 3 : 2, &call->sent, NULL) != GRPC_CALL_OK)
+        object_unref(call);
+    grpc_slice_unref(text);
+    grpc_byte_buffer_destroy(response);
+}
+
+static int reply(RpcCall *call, const void *response, MessageMemory *memory) {
+    if (atomic_exchange(&call->answered, true))
+        return 0;
+    STATUS(status);
+    grpc_byte_buffer *encoded = message_encode(response, memory, &status);
+    answer(call, encoded, &status);
+    return 0;
+}
+
+int rpc_reply(RpcCall *call, const void *response) {
+    return reply(call, response, call->memory);
+}
+
+int rpc_reply_copy(RpcCall *call, const void *response) {
+    return reply(call, response, NULL);
+}
+
+int rpc_reply_empty(RpcCall *call) {
+    return rpc_reply(call, &(Empty)EMPTY__INIT);
+}
+
+void rpc_fail(RpcCall *call, const Status *status) {
+    if (!atomic_exchange(&call->answered, true))
+        answer(call, NULL, status);
+}
+
+static void on_closed(RpcEvent *event, bool ok) {
+    _unref_ RpcCall *call = container_of(event, RpcCall, closed);
+    _unref_ void *owner = call->cancel_owner;
+    if (!call->answered)
+        call->cancel(owner);
+}
+
+/* Costs an event, which most calls can do without. */
+void rpc_on_cancel(RpcCall *call, void (*cancel)(void *owner), void *owner) {
+    if (call->answered)
+        return;
+    call->cancel = cancel;
+    call->cancel_owner = object_ref(owner);
+    grpc_op op = {GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server.cancelled = &call->was_cancelled};
+    object_ref(call);
+    if (grpc_call_start_batch(call->grpc, &op, 1, &call->closed, NULL) != GRPC_CALL_OK)
+        on_closed(&call->closed, false);
+}
+
+static int decode_and_handle(RpcCall *call, Status *status) {
+    const RpcMethod *method = call->endpoint->method;
+    if (!call->request) {
+        if (!call->payload)
+            return status_invalid(status, "The call has no request");
+        call->request = message_decode(call->payload, method->request_type, rpc_arena(call), status);
+        grpc_byte_buffer_destroy(g_steal_pointer(&call->payload));
+    }
+    return call->request ? method->handle(call->endpoint->service, call, call->request, status) : -1;
+}
+
+static void dispatch(Job *job) {
+    _unref_ RpcCall *call = object_ref(container_of(job, RpcCall, job));
+    STATUS(status);
+    if (decode_and_handle(call, &status) < 0)
+        rpc_fail(call, &status);
+}
+
+bool rpc_move_to_worker(RpcCall *call) {
+    if (!workers_on_rpc_thread())
+        return false;
+    workers_post(&call->job);
+    return true;
+}
+
+static char *describe(RpcCall *call, bool refusal) {
+    RpcServer *server = call->endpoint->server;
+    char *peer = grpc_call_get_peer(call->grpc);
+    LOCKED(&server->lock);
+    const Connection *connection = g_hash_table_lookup(server->connections, peer);
+    gpr_free(peer);
+    return connection ? g_strdup(refusal ? connection->refusal : connection->client) : NULL;
+}
+
+char *rpc_client(RpcCall *call) {
+    return describe(call, false) ?: g_strdup("unknown");
+}
+
+static void handle_unmatched(RpcCall *call) {
+    STATUS(status);
+    if (grpc_slice_str_cmp(call->details.method, RPC_HEALTH_CHECK_PATH) == 0) {
+        grpc_slice serving = grpc_slice_from_static_string("\x08\x01"); /* HealthCheckResponse{status: SERVING} */
+        answer(call, grpc_raw_byte_buffer_create(&serving, 1), &status);
+        return;
+    }
+    if (call->endpoint->grpc == call->endpoint->server->refused) {
+        g_autofree char *refusal = describe(call, true);
+        status_set(&status, STATUS_PERMISSION_DENIED, "%s", refusal ?: "flowd does not admit this caller");
+    } else {
+        status_set(&status, STATUS_UNIMPLEMENTED, "flowd has no method %.*s",
+                   (int)GRPC_SLICE_LENGTH(call->details.method), GRPC_SLICE_START_PTR(call->details.method));
+    }
+    rpc_fail(call, &status);
+}
+
+static void await_call(const Endpoint *endpoint);
+
+static void on_arrived(RpcEvent *event, bool ok) {
+    RpcCall *call = container_of(event, RpcCall, arrived);
+    if (!ok) {
+        object_unref(call);
+        return;
+    }
+    await_call(call->endpoint);
+    const RpcMethod *method = call->endpoint->method;
+    if (!method)
+        handle_unmatched(call);
+    else if (method->slow || (call->payload && grpc_byte_buffer_length(call->payload) > INLINE_REQUEST_BYTES))
+        workers_post(&call->job);
+    else
+        dispatch(&call->job);
+}
+
+static void await_call(const Endpoint *endpoint) {
+    RpcCall *call = g_new(RpcCall, 1);
+    *call = (RpcCall){{1, call_destroy},       endpoint,          .memory = message_memory_new(),
+                      .arrived = {on_arrived}, .sent = {on_sent}, .closed = {on_closed},
+                      .job.run = dispatch};
+    grpc_call_details_init(&call->details);
+    grpc_completion_queue *queue = rpc_loop_queue();
+    grpc_call_error error =
+        endpoint->method ? grpc_server_request_registered_call(endpoint->grpc, endpoint->registration, &call->grpc,
+                                                               &call->details.deadline, &call->metadata, &call->payload,
+                                                               queue, queue, &call->arrived)
+                         : grpc_server_request_call(endpoint->grpc, &call->grpc, &call->details, &call->metadata, queue,
+                                                    queue, &call->arrived);
+    if (error != GRPC_CALL_OK)
+        object_unref(call);
+}
+
+MessageMemory *rpc_memory(RpcCall *call) {
+    return call->memory;
+}
+
+const RpcMethod *rpc_method(const RpcCall *call) {
+    return call->endpoint->method;
+}
+
+const void *rpc_request(const RpcCall *call) {
+    return call->request;
+}
+
+int64_t rpc_deadline(const RpcCall *call) {
+    gpr_timespec deadline = call->details.deadline;
+    if (deadline.tv_sec >= INT32_MAX * (int64_t)2)
+        return 0;
+    gpr_timespec left = gpr_time_sub(deadline, gpr_now(deadline.clock_type));
+    return g_get_monotonic_time() + (int64_t)gpr_timespec_to_micros(left);
+}
+
+static grpc_server *new_grpc_server(RpcServer *server, grpc_arg *arguments, size_t count) {
+    grpc_server *grpc = grpc_server_create(&(grpc_channel_args){count, arguments}, NULL);
+    grpc_server_register_completion_queue(grpc, rpc_loop_queue(), NULL);
+    g_ptr_array_add(server->endpoints, g_memdup2(&(Endpoint){server, grpc}, sizeof(Endpoint)));
+    return grpc;
+}
+
+static void connection_free(void *pointer) {
+    Connection *connection = pointer;
+    g_free(connection->client);
+    g_free(connection->refusal);
+    g_free(connection);
+}
+
+static void on_stopped(RpcEvent *event, bool ok) {
+    RpcServer *server = container_of(event, RpcServer, stopped);
+    LOCKED(&server->lock);
+    server->n_running--;
+    g_cond_signal(&server->changed);
+}
+
+RpcServer *rpc_server_new(void) {
+    grpc_arg for_admitted[] = {
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+        RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+    };
+    grpc_arg for_refused[] = {
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 1024),
+        RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16),
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_CONNECTION_AGE_MS, REFUSED_CONNECTION_MS),
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000),
+    };
+    RpcServer *server = g_new0(RpcServer, 1);
+    server->endpoints = g_ptr_array_new_with_free_func(g_free);
+    server->connections = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, connection_free);
+    server->stopped.handle = on_stopped;
+    server->admitted = new_grpc_server(server, for_admitted, G_N_ELEMENTS(for_admitted));
+    server->refused = new_grpc_server(server, for_refused, G_N_ELEMENTS(for_refused));
+    return server;
+}
+
+void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service) {
+    for (const RpcMethod *method = methods; method->path; method++) {
+        void *registration = grpc_server_register_method(server->admitted, method->path, NULL,
+                                                         GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+        Endpoint endpoint = {server, server->admitted, method, service, registration};
+        g_ptr_array_add(server->endpoints, g_memdup2(&endpoint, sizeof endpoint));
+    }
+}
+
+void rpc_server_start(RpcServer *server) {
+    grpc_server_start(server->admitted);
+    grpc_server_start(server->refused);
+    server->n_running = 2;
+    for (size_t i = 0; i < server->endpoints->len; i++)
+        await_call(server->endpoints->pdata[i]);
+}
+
+void rpc_server_adopt(RpcServer *server, int fd, const char *client, const char *refusal) {
+    Connection connection = {g_strdup(client), g_strdup(refusal)};
+    g_mutex_lock(&server->lock);
+    g_hash_table_insert(server->connections, g_strdup_printf("fd:%d", fd), g_memdup2(&connection, sizeof connection));
+    g_mutex_unlock(&server->lock);
+    grpc_server_credentials *plaintext = grpc_insecure_server_credentials_create();
+    grpc_server_add_channel_from_fd(refusal ? server->refused : server->admitted, fd, plaintext);
+    grpc_server_credentials_release(plaintext);
+}
+
+static bool await_stop(RpcServer *server, int64_t deadline) {
+    LOCKED(&server->lock);
+    while (server->n_running > 0)
+        if (!g_cond_wait_until(&server->changed, &server->lock, deadline))
+            return false;
+    return true;
+}
+
+bool rpc_server_stop(RpcServer *server, int64_t deadline) {
+    grpc_server_shutdown_and_notify(server->admitted, rpc_loop_queue(), &server->stopped);
+    grpc_server_shutdown_and_notify(server->refused, rpc_loop_queue(), &server->stopped);
+    grpc_server_cancel_all_calls(server->refused);
+    /* The first part of the time lets answers that are on their way go out. */
+    if (await_stop(server, (g_get_monotonic_time() + deadline) / 2))
+        return true;
+    grpc_server_cancel_all_calls(server->admitted);
+    return await_stop(server, deadline);
+}
+
+void rpc_server_free(RpcServer *server) {
+    grpc_server_destroy(server->admitted);
+    grpc_server_destroy(server->refused);
+    g_ptr_array_unref(server->endpoints);
+    g_hash_table_destroy(server->connections);
+    g_free(server);
+}

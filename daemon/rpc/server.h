@@ -1,0 +1,54 @@
+/* Serves unary gRPC methods on connections that the listener hands over. */
+#pragma once
+
+#include "daemon/exec/workers.h"
+#include "daemon/rpc/loop.h"
+#include "daemon/rpc/message.h"
+
+typedef struct RpcServer RpcServer;
+/* An Object. It lives at least until it has been answered. */
+typedef struct RpcCall RpcCall;
+
+typedef struct RpcMethod {
+    const char *path;
+    const ProtobufCMessageDescriptor *request_type;
+    /* Answers, now or later, or returns -1 to answer with `status`. The request lives as long as the call. */
+    int (*handle)(void *service, RpcCall *call, const void *request, Status *status);
+    bool slow;          /* It runs on a worker, not on the RPC thread. */
+    const void *detail; /* For a handler that serves several methods. */
+} RpcMethod;
+
+RpcServer *rpc_server_new(void);
+/* `methods` ends with an empty row. */
+void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service);
+void rpc_server_start(RpcServer *server);
+/* Takes a connected socket. With a `refusal`, its calls get PERMISSION_DENIED with that text before their requests are
+ * read. `client` describes the caller to operators. */
+void rpc_server_adopt(RpcServer *server, int fd, const char *client, const char *refusal);
+/* Accepts no more calls, and waits for the open ones to end. False if they have not at `deadline`. */
+bool rpc_server_stop(RpcServer *server, int64_t deadline);
+void rpc_server_free(RpcServer *server);
+
+/* Holds the request. A response is built in it too, since large fields are sent without a copy. */
+MessageMemory *rpc_memory(RpcCall *call);
+static inline Arena *rpc_arena(RpcCall *call) {
+    return &rpc_memory(call)->arena;
+}
+const RpcMethod *rpc_method(const RpcCall *call);
+const void *rpc_request(const RpcCall *call);
+/* In monotonic microseconds, or 0. */
+int64_t rpc_deadline(const RpcCall *call);
+char *rpc_client(RpcCall *call);
+
+/* The first answer to a call counts, and later ones are ignored. These return 0. */
+int rpc_reply(RpcCall *call, const void *response);
+/* For a response that points outside the call's memory. */
+int rpc_reply_copy(RpcCall *call, const void *response);
+int rpc_reply_empty(RpcCall *call);
+void rpc_fail(RpcCall *call, const Status *status);
+
+/* Calls `cancel` if the client gives up or its deadline passes before the call is answered. The call must still be
+ * answered. `owner` is an Object, which is kept alive until then. At most once for a call. */
+void rpc_on_cancel(RpcCall *call, void (*cancel)(void *owner), void *owner);
+/* For a handler that finds slow work ahead on the RPC thread: returns true, and runs the handler again on a worker. */
+bool rpc_move_to_worker(RpcCall *call);

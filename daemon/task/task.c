@@ -1,0 +1,56 @@
+#include "daemon/task/task.h"
+
+#include <stdlib.h>
+
+#include "common/memory.h"
+
+uint64_t random_id(void) {
+    uint64_t id;
+    arc4random_buf(&id, sizeof id);
+    return id ?: 1;
+}
+
+Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout) {
+    Task task = {object_ref(cluster), g_strdup(job),    task_name_format(job, index), n_cpu_devices,    random_id(),
+                 containers_new(job), step_table_new(), peers_new(peer_timeout),      request_ids_new()};
+    return g_memdup2(&task, sizeof task);
+}
+
+void task_free(Task *task) {
+    step_table_free(task->steps);
+    peers_free(task->peers);
+    request_ids_free(task->request_ids);
+    object_unref(task->containers);
+    object_unref(task->cluster);
+    g_free(task->job);
+    g_free(task->name);
+    g_free(task);
+}
+
+GPtrArray *task_devices(const Task *task, const char *name) {
+    GPtrArray *devices = device_list_new();
+    for (int i = 0; i < task->n_cpu_devices; i++) {
+        g_autofree char *device = g_strdup_printf("%s/device:CPU:%d", name, i);
+        STATUS(status);
+        if (device_list_add(devices, device, task->incarnation, (int64_t)memory_limit(), 0, &status) < 0)
+            g_error("A cluster accepted a job name that devices cannot have: %s", status.message);
+    }
+    return devices;
+}
+
+DeviceAttributes **devices_to_proto(const GPtrArray *devices, Arena *arena, Status *status) {
+    DeviceAttributes **list = proto_new_list(arena, device_attributes, devices->len, status);
+    for (size_t i = 0; list && i < devices->len; i++) {
+        const Device *device = devices->pdata[i];
+        list[i]->name = device->name;
+        list[i]->device_type = device->parts.type;
+        list[i]->memory_limit = device->memory_limit;
+        list[i]->incarnation = device->incarnation;
+    }
+    return list;
+}
+
+void task_reset_containers(Task *task, const char *const *names, size_t count) {
+    for (size_t i = 0; i < MAX(count, 1); i++)
+        containers_reset(task->containers, count ? names[i] : "");
+}

@@ -1,0 +1,39 @@
+/* This process as a member of its cluster: what its master and its worker share. */
+#pragma once
+
+#include "daemon/cluster/cluster.h"
+#include "daemon/graph/device.h"
+#include "daemon/rpc/peer.h"
+#include "daemon/rpc/request-ids.h"
+#include "daemon/task/step-table.h"
+#include "kernels/resource.h"
+
+#define WORKER_METHOD(name) "/tensorflow.WorkerService/" name
+
+typedef struct Task {
+    Cluster *cluster;
+    char *job, *name;
+    int n_cpu_devices;
+    uint64_t incarnation;
+    Containers *containers; /* Those of the sessions that are not isolated. */
+    StepTable *steps;
+    Peers *peers;
+    RequestIds *request_ids;
+} Task;
+
+Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout);
+void task_free(Task *task);
+
+/* A list of this process's devices, under the task name that a session knows it by. */
+GPtrArray *task_devices(const Task *task, const char *name);
+/* The result refers to `devices`. */
+DeviceAttributes **devices_to_proto(const GPtrArray *devices, Arena *arena, Status *status);
+/* No names means the default container. */
+void task_reset_containers(Task *task, const char *const *names, size_t count);
+
+static inline bool options_allow_optimizing(const GraphOptions *options) {
+    return !options || !options->optimizer_options || options->optimizer_options->opt_level >= 0;
+}
+
+/* Unpredictable, and never 0. */
+uint64_t random_id(void);
