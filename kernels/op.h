@@ -32,6 +32,8 @@ typedef enum OpFlags {
     OP_IDENTITY = 1 << 3,
     /* If input 0 comes from a ref variable, the kernel gets the DT_REF tensor and not the variable's value. */
     OP_READS_REF = 1 << 4,
+    /* May take long however small its inputs are, as a file op does. It never runs on the thread that serves RPCs. */
+    OP_SLOW = 1 << 5,
 } OpFlags;
 
 typedef struct Op {

@@ -245,7 +245,9 @@ static bool run_instruction(Step *step, int index, bool may_move) {
     int64_t result;
     if (calls_kernel(instruction, dead)) {
         result = dead ? 0 : read_refs(step, instruction);
-        if (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL && workers_should_move() && may_move)
+        bool heavy = (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL) ||
+                     (result >= 0 && (instruction->flags & OP_SLOW));
+        if (heavy && workers_should_move() && may_move)
             return false;
         dataflow_take(&step->flow, index);
         step->current = index;
