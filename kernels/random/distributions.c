@@ -49,11 +49,11 @@ static void normal_doubles(const uint32_t words[4], double pair[2]) {
 
 /* Adds the normal values from one block that lie within two deviations to a group. Returns how many it now has. */
 static int keep_central(const Draw *draw, const uint32_t block[4], Values *values, int64_t group, int kept) {
-    double doubles[2];
-    float floats[4];
+    double doubles[4] = {0};
+    float floats[4] = {0};
     for (int i = 0; i < draw->group_size && kept < draw->group_size; i++) {
         if (i % 2 == 0 && draw->wide)
-            normal_doubles(block, doubles);
+            normal_doubles(block, doubles + i);
         else if (i % 2 == 0)
             normal_floats(block + i, floats + i);
         if (draw->wide && fabs(doubles[i]) < 2)

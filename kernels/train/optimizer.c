@@ -144,7 +144,8 @@ static int optimizer_cpu(Call *call) {
     Optimizer optimizer = *(const Optimizer *)call->kernel->op->variant;
     double settings[SETTING_COUNT];
     TRY(read_settings(call, settings));
-    if (optimizer == OPTIMIZER_ftrl || optimizer == OPTIMIZER_proximal_adagrad)
+    /* TensorFlow takes any rates for the other optimisers, dense FTRL included. */
+    if ((optimizer == OPTIMIZER_ftrl && inputs->indices) || optimizer == OPTIMIZER_proximal_adagrad)
         TRY(check_regularized(call, settings));
     if (optimizer == OPTIMIZER_ftrl && settings[SETTING_lr_power] == -0.5)
         optimizer = OPTIMIZER_ftrl_square_root;
