@@ -77,12 +77,12 @@
     X(SINH, 8, sinh(x)) \
     X(COSH, 8, cosh(x)) \
     X(TANH, 4, F(tanh)(x)) \
-    X(TANH_GRAD, 1, y * F(conj)(1 - x * x)) \
+    X(TANH_GRAD, 1, y * (1 - x * x)) \
     X(ASINH, 10, asinh(x)) \
     X(ACOSH, 10, acosh(x)) \
     X(ATANH, 10, atanh(x)) \
     X(SIGMOID, 6, F(sigmoid)(x)) \
-    X(SIGMOID_GRAD, 1, y * F(conj)(x * (1 - x))) \
+    X(SIGMOID_GRAD, 1, y * x * (1 - x)) \
     X(MUL_NO_NAN, 1, y == 0 ? 0 : x * y) \
     X(DIV_NO_NAN, 2, y == 0 ? 0 : x / y) \
     X(XDIVY, 2, x == 0 ? 0 : x / y) \
