@@ -169,7 +169,8 @@ static ExitStatus run(int argc, char **argv, Status *status) {
 }
 
 int main(int argc, char **argv) {
-    setlocale(LC_CTYPE, ""); /* For the width of characters in tables. Numbers keep their decimal point. */
+    /* All our text is UTF-8, and libsmartcols 2.38 loops for ever on text that its locale cannot decode. */
+    setlocale(LC_CTYPE, "C.UTF-8");
     STATUS(status);
     ExitStatus exit_status = run(argc, argv, &status);
     if ((fflush(stdout) != 0 || ferror(stdout)) && exit_status == EXIT_DONE) {

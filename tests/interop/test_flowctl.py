@@ -253,6 +253,13 @@ def test_printed_values(shared_server, tmp_path):
     assert_same(np.load("brain.npy"), np.float32([-1.5]), tolerance=0)
 
 
+def test_tables_do_not_depend_on_the_locale(shared_server, tmp_path):
+    text = "é漢\U0001fae8"
+    tf.constant(text, name="text")
+    command = ["--host", shared_server.address, "session", "run", create(shared_server, tmp_path), "--fetch=text"]
+    assert text in flowctl(*command, env={"LC_ALL": "C"}, encoding="utf-8", timeout=30).stdout
+
+
 def test_bad_feeds(shared_server, tmp_path):
     add_echo(tf.float32)
     handle = create(shared_server, tmp_path)
