@@ -212,6 +212,15 @@ void *call_resource(Call *call, int index, const ResourceKind *kind, ResourceSet
     return handle ? handle_resolve(handle, kind, setup, call) : NULL;
 }
 
+void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup setup) {
+    if (!call_output(call, 0, SHAPE()))
+        return NULL;
+    Handle *handle = handle_new(call->kernel->device, "", call->kernel->name);
+    handle->anonymous = true;
+    tensor_set_object(call->out[0], 0, handle);
+    return handle_resolve(handle, kind, setup, call);
+}
+
 int handle_delete(Handle *handle, Call *call) {
     Containers *containers = call->step->containers;
     ResourceName id = full_name(handle, containers);

@@ -34,6 +34,10 @@ struct Resource {
     GRWLock lock;
 };
 
+/* Holds the resource's lock for writing until the end of the block. */
+#define RESOURCE_LOCKED(resource) \
+    G_GNUC_UNUSED g_autoptr(GRWLockWriterLocker) resource_locker = g_rw_lock_writer_locker_new(&(resource)->lock)
+
 /* The element of a DT_RESOURCE tensor. It remembers what it resolved to, so a steady step looks nothing up. */
 typedef struct Handle {
     Object object;
@@ -58,6 +62,8 @@ typedef int (*ResourceSetup)(Resource *resource, Call *call);
 void *handle_resolve(Handle *handle, const ResourceKind *kind, ResourceSetup setup, Call *call);
 /* The same for the handle in input `index`. */
 void *call_resource(Call *call, int index, const ResourceKind *kind, ResourceSetup setup);
+/* Makes output 0 the handle of a new anonymous resource, and returns a new reference to that. */
+void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup setup);
 /* Removes the resource from its container and clears it. */
 int handle_delete(Handle *handle, Call *call);
 
