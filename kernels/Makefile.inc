@@ -18,6 +18,7 @@ loop_sources =
 kernel_libs = -lm
 
 include kernels/array/Makefile.inc
+include kernels/collections/Makefile.inc
 include kernels/dnn/Makefile.inc
 include kernels/math/Makefile.inc
 include kernels/nn/Makefile.inc

@@ -2,6 +2,7 @@
 
 #include "common/proto.h"
 #include "common/varint.h"
+#include "kernels/collections/variant-proto.h"
 #include "kernels/resource.h"
 
 static Handle *handle_from_proto(const ResourceHandleProto *proto) {
@@ -11,6 +12,8 @@ static Handle *handle_from_proto(const ResourceHandleProto *proto) {
 static int set_from_bytes(Tensor *tensor, int64_t index, const uint8_t *data, size_t size, Status *status) {
     if (tensor->dtype == DT_STRING)
         return tensor_set_string(tensor, index, data, size, status);
+    if (tensor->dtype == DT_VARIANT)
+        return variant_decode(tensor, index, data, size, status);
     ARENA(arena);
     const ResourceHandleProto *proto = proto_unpack(&arena, &resource_handle_proto__descriptor, data, size, status);
     if (!proto)
@@ -65,6 +68,7 @@ static ValueList value_list(const TensorProto *proto) {
     case DT_BOOL: return (ValueList){proto->bool_val, proto->n_bool_val, sizeof *proto->bool_val};
     case DT_STRING: return (ValueList){NULL, proto->n_string_val};
     case DT_RESOURCE: return (ValueList){NULL, proto->n_resource_handle_val};
+    case DT_VARIANT: return (ValueList){NULL, proto->n_variant_val};
     default: return (ValueList){proto->int_val, proto->n_int_val, 4};
     }
 }
@@ -78,6 +82,8 @@ static int read_values(Tensor *tensor, const TensorProto *proto, Status *status)
     for (int64_t i = 0; i < given; i++)
         if (tensor->dtype == DT_STRING)
             TRY(tensor_set_string(tensor, i, proto->string_val[i].data, proto->string_val[i].len, status));
+        else if (tensor->dtype == DT_VARIANT)
+            TRY(variant_decode(tensor, i, proto->variant_val[i].data, proto->variant_val[i].len, status));
         else if (tensor->dtype == DT_RESOURCE)
             tensor_set_object(tensor, i, handle_from_proto(proto->resource_handle_val[i]));
         else
@@ -98,7 +104,7 @@ static int read_values(Tensor *tensor, const TensorProto *proto, Status *status)
 static int check_proto(const TensorProto *proto, Shape *shape, Status *status) {
     if (!proto)
         return status_invalid(status, "The tensor is missing");
-    if (!dtype_supported(proto->dtype) || proto->dtype == DT_VARIANT)
+    if (!dtype_supported(proto->dtype))
         return status_set(status, proto->dtype ? STATUS_UNIMPLEMENTED : STATUS_INVALID_ARGUMENT,
                           "flowd cannot read a tensor of type %s (%d)", dtype_name(proto->dtype), proto->dtype);
     TRY(shape_from_proto(proto->tensor_shape, shape, status));
@@ -175,14 +181,14 @@ static int write_sized_elements(const Tensor *tensor, ProtobufCBinaryData *conte
 }
 
 TensorProto *tensor_to_proto(Tensor *tensor, Arena *arena, Status *status) {
-    if (tensor->dtype == DT_VARIANT) {
-        status_set(status, STATUS_UNIMPLEMENTED, "A variant tensor cannot be fetched or sent to another task");
-        return NULL;
-    }
     TensorProto *proto = proto_new(arena, tensor_proto, status);
     if (!proto || !(proto->tensor_shape = shape_to_proto(&tensor->shape, arena, status)))
         return NULL;
     proto->dtype = (int32_t)tensor->dtype;
+    if (tensor->dtype == DT_VARIANT) {
+        _cleanup_(tensor_unrefp) Tensor *encoded = variants_encode(tensor, status);
+        return !encoded || write_sized_elements(encoded, &proto->tensor_content, arena, status) < 0 ? NULL : proto;
+    }
     if (dtype_in(tensor->dtype, TYPES_OBJECT))
         return write_sized_elements(tensor, &proto->tensor_content, arena, status) < 0 ? NULL : proto;
     proto->tensor_content = (ProtobufCBinaryData){tensor_bytes(tensor), tensor->data};

@@ -1,0 +1,33 @@
+/* The element of a DT_VARIANT tensor: a list or an optional. Whoever holds the only reference may change it. */
+#pragma once
+
+#include "kernels/collections/items.h"
+#include "kernels/kernel.h"
+
+/* How deeply variants may nest for work that visits all their contents: adding, zeroing, encoding and decoding. */
+#define VARIANT_MAX_DEPTH 32
+
+typedef enum VariantKind { VARIANT_LIST, VARIANT_OPTIONAL } VariantKind;
+
+typedef struct ListSpec {
+    DType dtype;
+    int64_t max_count;   /* -1 for no limit. */
+    Shape element_shape; /* May be partly known. */
+} ListSpec;
+
+typedef struct Variant {
+    Object object;
+    VariantKind kind;
+    Items items; /* A list's unset items are NULL, and stand for zeros. An optional without a value has no items. */
+    ListSpec spec;
+} Variant;
+
+/* It has no items. `spec` is NULL for an optional. */
+Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status);
+/* Element `index` of a DT_VARIANT tensor, borrowed. */
+Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status);
+/* The same for input 0, which must be a scalar. */
+Variant *call_variant(Call *call, VariantKind kind);
+/* Makes output 0 a scalar that holds a new variant, and lends that to the caller. */
+Variant *call_output_variant(Call *call, VariantKind kind, const ListSpec *spec);
+int variant_check_depth(int depth, Status *status);
