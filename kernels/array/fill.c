@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/array/region.h"
+#include "kernels/collections/arithmetic.h"
 #include "kernels/math/elements.h"
 
 static int output_filled(Call *call, const Shape *shape, const void *element) {
@@ -30,6 +31,8 @@ static int empty_cpu(Call *call) {
 }
 
 static int zeros_like_cpu(Call *call) {
+    if (call->in[0]->dtype == DT_VARIANT)
+        return variant_zeros_like_cpu(call);
     return output_filled(call, &call->in[0]->shape, NULL);
 }
 
@@ -156,7 +159,7 @@ static int lin_space_cpu(Call *call) {
 OP_TABLE({"Fill", "dims: index_type, value: T -> output: T", "index_type: index = int32", .cpu = fill_cpu},
          {"Empty", "shape: int32 -> output: dtype", "init: bool = false", .types = TYPES_WITH_ZERO,
           .flags = OP_STATEFUL, .cpu = empty_cpu},
-         {"ZerosLike", "x: T -> y: T", .types = TYPES_WITH_ZERO, .cpu = zeros_like_cpu},
+         {"ZerosLike", "x: T -> y: T", .types = TYPES_WITH_ZERO | TYPE(DT_VARIANT), .cpu = zeros_like_cpu},
          {"OnesLike", "x: T -> y: T", .types = TYPES_NUMBER | TYPE(DT_BOOL), .cpu = ones_like_cpu},
          {"OneHot", "indices: TI, depth: int32, on_value: T, off_value: T -> output: T",
           "axis: int = -1; TI: type = int64", OP_STATE(int64_t, one_hot_init), .cpu = one_hot_cpu},

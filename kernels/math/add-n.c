@@ -1,3 +1,4 @@
+#include "kernels/collections/arithmetic.h"
 #include "kernels/math/formula-op.h"
 #include "kernels/parallel.h"
 
@@ -28,6 +29,8 @@ static int add_n_cpu(Call *call) {
     if (call->n_in == 1)
         return call_forward(call, 0, call->in[0]);
     TRY(check_same_shapes(call, 0));
+    if (call->in[0]->dtype == DT_VARIANT)
+        return variant_add_n_cpu(call);
     Tensor *sum = call_output_in_place(call, 0, &call->in[0]->shape, ~0U);
     if (!sum)
         return -1;
@@ -37,7 +40,7 @@ static int add_n_cpu(Call *call) {
 
 /* clang-format off */
 OP_TABLE(
-    {"AddN", "inputs: N * T -> sum: T", .types = TYPES_NUMBER, .cpu = add_n_cpu},
+    {"AddN", "inputs: N * T -> sum: T", .types = TYPES_NUMBER | TYPE(DT_VARIANT), .cpu = add_n_cpu},
     {"AccumulateNV2", "inputs: N * T -> sum: T", "shape: shape", .types = TYPES_NUMBER, .cpu = add_n_cpu},
 );
 /* clang-format on */
