@@ -7,11 +7,25 @@ typedef struct QueueNode {
     QueueSpec spec;
 } QueueNode;
 
+static int read_shuffling(const OpNode *node, QueueSpec *spec, Status *status) {
+    spec->min_after_dequeue = attr_int(node, "min_after_dequeue");
+    if (spec->min_after_dequeue < 0 || (spec->capacity >= 0 && spec->min_after_dequeue >= spec->capacity))
+        return status_invalid(status, "min_after_dequeue is %" PRId64 ", but must be >= 0 and less than the capacity",
+                              spec->min_after_dequeue);
+    spec->seed = attr_int(node, "seed");
+    spec->seed2 = attr_int(node, "seed2");
+    Generator generator = {0};
+    TRY(generator_init(node, &generator, status));
+    spec->stream = generator.start;
+    return 0;
+}
+
 static int read_spec(const OpNode *node, QueueSpec *spec, Status *status) {
     const AttrList *types = attr_list(node, "component_types"), *shapes = attr_list(node, "shapes");
     if (types->n_type == 0 || types->n_type > QUEUE_MAX_COMPONENTS)
         return status_invalid(status, "A queue needs 1 to %d component types", QUEUE_MAX_COMPONENTS);
-    if (shapes->n_shape > 0 && shapes->n_shape != types->n_type)
+    spec->style = *(const QueueStyle *)node->op->variant;
+    if ((shapes->n_shape > 0 || spec->style == QUEUE_PADDING) && shapes->n_shape != types->n_type)
         return status_invalid(status, "The queue has %zu types but %zu shapes", types->n_type, shapes->n_shape);
     spec->capacity = MAX(attr_int(node, "capacity"), -1);
     spec->n_components = (int)types->n_type;
@@ -19,18 +33,21 @@ static int read_spec(const OpNode *node, QueueSpec *spec, Status *status) {
     spec->shapes = g_new(Shape, shapes->n_shape);
     for (size_t i = 0; i < shapes->n_shape; i++) {
         TRY(shape_from_proto(shapes->shape[i], &spec->shapes[i], status));
-        TRY(shape_count(&spec->shapes[i], status));
+        if (spec->shapes[i].rank == SHAPE_UNKNOWN)
+            return status_invalid(status, "The shape of component %zu has an unknown rank", i);
+        if (spec->style != QUEUE_PADDING)
+            TRY(shape_count(&spec->shapes[i], status));
     }
-    return 0;
+    return spec->style == QUEUE_SHUFFLE ? read_shuffling(node, spec, status) : 0;
 }
 
-static int fifo_queue_init(const OpNode *node, void *state, Status *status) {
+static int create_init(const OpNode *node, void *state, Status *status) {
     QueueNode *queue = state;
     TRY(read_spec(node, &queue->spec, status));
     return (queue->handle = handle_tensor_for_node(node, true, status)) ? 0 : -1;
 }
 
-static void fifo_queue_destroy(void *state) {
+static void create_destroy(void *state) {
     QueueNode *queue = state;
     tensor_unref(queue->handle);
     queue_spec_clear(&queue->spec);
@@ -46,6 +63,12 @@ static bool has_types(const QueueSpec *spec, const DType *types, int count) {
 }
 
 static const char *difference(const QueueSpec *a, const QueueSpec *b) {
+    if (a->style != b->style)
+        return "kind";
+    if (a->min_after_dequeue != b->min_after_dequeue)
+        return "min_after_dequeue";
+    if ((b->seed || b->seed2) && (a->seed != b->seed || a->seed2 != b->seed2))
+        return "random seeds";
     if (a->capacity != b->capacity)
         return "capacity";
     if (!has_types(a, b->types, b->n_components))
@@ -58,7 +81,7 @@ static const char *difference(const QueueSpec *a, const QueueSpec *b) {
     return NULL;
 }
 
-static int fifo_queue_cpu(Call *call) {
+static int create_cpu(Call *call) {
     const QueueNode *node = call->state;
     _unref_ Queue *queue = handle_resolve(tensor_object(node->handle, 0), &queue_kind, setup, call);
     if (!queue)
@@ -90,7 +113,7 @@ static int check_component(Call *call, const Queue *queue, int index) {
         TRY(shape_extend(&expected, &queue->spec.shapes[index], 0, queue->spec.shapes[index].rank, call->status));
     else
         TRY(shape_extend(&expected, shape, expected.rank, shape->rank, call->status));
-    if (!shape_equal(shape, &expected))
+    if (!shape_compatible(shape, &expected))
         return call_invalid(call, "Shape mismatch in tuple component %d. Expected %s, got %s", index,
                             SHAPE_TEXT(&expected), SHAPE_TEXT(shape));
     return 0;
@@ -154,13 +177,18 @@ static int is_closed_cpu(Call *call) {
 
 static const QueueRequest one = {0}, many = {.batched = true}, up_to = {.batched = true, .accepts_fewer = true};
 
+static const QueueStyle fifo = QUEUE_FIFO, padding = QUEUE_PADDING, shuffle = QUEUE_SHUFFLE;
+
+#define CREATE(style, attrs) \
+    "-> handle: resource", \
+        "component_types: list(type); shapes: list(shape) = []; capacity: int = -1; container: string = '';" \
+        "shared_name: string = '';" attrs, \
+        .flags = OP_STATEFUL, .variant = &(style), OP_STATE(QueueNode, create_init), .destroy = create_destroy, \
+        .cpu = create_cpu
 #define BLOCKING(request) "timeout_ms: int = -1", .flags = OP_STATEFUL | OP_BLOCKS, .variant = &(request)
 
-OP_TABLE({"FIFOQueueV2", "-> handle: resource",
-          "component_types: list(type); shapes: list(shape) = []; capacity: int = -1; container: string = '';"
-          "shared_name: string = ''",
-          .flags = OP_STATEFUL, OP_STATE(QueueNode, fifo_queue_init), .destroy = fifo_queue_destroy,
-          .cpu = fifo_queue_cpu},
+OP_TABLE({"FIFOQueueV2", CREATE(fifo, "")}, {"PaddingFIFOQueueV2", CREATE(padding, "")},
+         {"RandomShuffleQueueV2", CREATE(shuffle, "min_after_dequeue: int = 0; seed: int = 0; seed2: int = 0")},
          {"QueueEnqueueV2", "handle: resource, components: Tcomponents[] ->", BLOCKING(one), .cpu = enqueue_cpu},
          {"QueueEnqueueManyV2", "handle: resource, components: Tcomponents[] ->", BLOCKING(many), .cpu = enqueue_cpu},
          {"QueueDequeueV2", "handle: resource -> components: component_types[]", BLOCKING(one), .cpu = dequeue_cpu},

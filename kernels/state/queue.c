@@ -4,35 +4,66 @@
 
 #include "common/memory.h"
 
-typedef struct QueueElement {
-    STAILQ_ENTRY(QueueElement) link;
-    Tensor *components[];
-} QueueElement;
-
-#define WRITE_LOCKED(queue) \
-    G_GNUC_UNUSED g_autoptr(GRWLockWriterLocker) locker = g_rw_lock_writer_locker_new(&(queue)->resource.lock)
+static const char *const style_names[] = {
+    [QUEUE_FIFO] = "FIFOQueue", [QUEUE_PADDING] = "PaddingFIFOQueue", [QUEUE_SHUFFLE] = "RandomShuffleQueue"};
 
 static const QueueRequest *request_of(const Call *call) {
     return call->kernel->op->variant;
 }
 
 static size_t element_size(const Queue *queue) {
-    return sizeof(QueueElement) + queue->spec.n_components * sizeof(Tensor *);
+    return queue->spec.n_components * sizeof(Tensor *);
 }
 
-static void element_free(Queue *queue, QueueElement *element) {
-    for (int i = 0; i < queue->spec.n_components && element->components[i]; i++) {
-        queue->bytes -= (int64_t)tensor_bytes(element->components[i]);
-        tensor_unref(element->components[i]);
+static void element_clear(Queue *queue, Tensor **element) {
+    for (int i = 0; i < queue->spec.n_components && element[i]; i++) {
+        queue->bytes -= (int64_t)tensor_bytes(element[i]);
+        tensor_unref(element[i]);
     }
-    memory_free(element, element_size(queue));
 }
 
-static void drop_first(Queue *queue) {
-    QueueElement *element = STAILQ_FIRST(&queue->elements);
-    STAILQ_REMOVE_HEAD(&queue->elements, link);
+static void drop_next(Queue *queue) {
+    element_clear(queue, queue_next(queue, 0));
+    queue->first += queue->spec.style != QUEUE_SHUFFLE;
     queue->size--;
-    element_free(queue, element);
+}
+
+static void free_ring(Queue *queue) {
+    if (queue->ring)
+        memory_free(g_steal_pointer(&queue->ring), queue->room * element_size(queue));
+    queue->room = queue->first = 0;
+}
+
+static int grow(Queue *queue, Status *status) {
+    int64_t room = MAX(2 * queue->room, 8);
+    Tensor **ring = memory_alloc(room * element_size(queue), status);
+    if (!ring)
+        return -1;
+    for (int64_t i = 0; i < queue->size; i++)
+        memcpy(ring + i * queue->spec.n_components, queue_element(queue, i), element_size(queue));
+    free_ring(queue);
+    queue->ring = ring;
+    queue->room = room;
+    return 0;
+}
+
+/* Draws as TensorFlow does, so that a seed gives the same order. */
+static void draw(Queue *queue, int64_t count) {
+    for (int64_t drawn = 0; drawn < count; drawn++, queue->draws++) {
+        uint32_t words[4];
+        ISA_PICK(stream_loops).blocks(stream_skip(queue->spec.stream, queue->draws / 4), 1, words, 1);
+        Tensor **chosen = queue_element(queue, words[queue->draws % 4] % (queue->size - drawn));
+        Tensor **last = queue_next(queue, drawn);
+        for (int i = 0; i < queue->spec.n_components; i++) {
+            Tensor *swapped = chosen[i];
+            chosen[i] = last[i];
+            last[i] = swapped;
+        }
+    }
+}
+
+static int64_t available(const Queue *queue) {
+    return queue->closed ? queue->size : MAX(queue->size - queue->spec.min_after_dequeue, 0);
 }
 
 static int64_t wanted(const Call *dequeue) {
@@ -42,30 +73,29 @@ static int64_t wanted(const Call *dequeue) {
 /* Elements that the first blocked dequeue will take, which no longer count against the capacity. */
 static int64_t promised(const Queue *queue) {
     const Call *first = TAILQ_FIRST(&queue->dequeuers);
-    return first && !call_abandoned(first) ? MIN(wanted(first), queue->size) : 0;
+    return first && !call_abandoned(first) ? MIN(wanted(first), available(queue)) : 0;
 }
 
 static int push(Queue *queue, Call *call) {
-    QueueElement *element = memory_alloc(element_size(queue), call->status);
-    if (!element)
-        return -1;
+    if (queue->size == queue->room)
+        TRY(grow(queue, call->status));
+    Tensor **element = queue_element(queue, queue->size);
     for (int i = 0; i < queue->spec.n_components; i++) {
         Tensor *source = call->in[i + 1];
         if (request_of(call)->batched) {
             Shape shape = {0};
             shape_extend(&shape, &source->shape, 1, source->shape.rank, call->status);
             size_t offset = tensor_bytes(source) / source->shape.dims[0] * call->progress;
-            element->components[i] = tensor_view(source, source->dtype, &shape, offset, call->status);
+            element[i] = tensor_view(source, source->dtype, &shape, offset, call->status);
         } else {
-            element->components[i] = tensor_ref(source);
+            element[i] = tensor_ref(source);
         }
-        if (!element->components[i]) {
-            element_free(queue, element);
+        if (!element[i]) {
+            element_clear(queue, element);
             return -1;
         }
-        queue->bytes += (int64_t)tensor_bytes(element->components[i]);
+        queue->bytes += (int64_t)tensor_bytes(element[i]);
     }
-    STAILQ_INSERT_TAIL(&queue->elements, element, link);
     queue->size++;
     return 0;
 }
@@ -86,43 +116,27 @@ static int try_enqueue(Queue *queue, Call *call) {
     return 0;
 }
 
-static int output_batch(Queue *queue, Call *call, int64_t count) {
-    for (int i = 0; i < call->n_out; i++) {
-        Shape shape = *SHAPE(count);
-        TRY(shape_extend(&shape, &queue->spec.shapes[i], 0, queue->spec.shapes[i].rank, call->status));
-        if (!call_output(call, i, &shape))
-            return -1;
-        const QueueElement *element = STAILQ_FIRST(&queue->elements);
-        for (int64_t row = 0; row < count; row++, element = STAILQ_NEXT(element, link)) {
-            size_t bytes = tensor_bytes(element->components[i]);
-            memcpy((char *)call->out[i]->data + row * bytes, element->components[i]->data, bytes);
-        }
-        tensor_own_elements(call->out[i]);
-    }
-    return 0;
-}
-
 static int try_dequeue(Queue *queue, Call *call) {
     if (call_abandoned(call))
         return cancelled(call, "Dequeue");
     int64_t count = wanted(call);
-    if (queue->size < count) {
+    if (available(queue) < count) {
         if (!queue->closed || !TAILQ_EMPTY(&queue->enqueuers))
             return CALL_PARKED;
         if (queue->size == 0 || !request_of(call)->accepts_fewer)
             return status_set(call->status, STATUS_OUT_OF_RANGE,
-                              "FIFOQueue '%s' is closed and has insufficient elements (requested %" PRId64
+                              "%s '%s' is closed and has insufficient elements (requested %" PRId64
                               ", current size %" PRId64 ")",
-                              queue->resource.id.name, count, queue->size);
+                              style_names[queue->spec.style], queue->resource.id.name, count, queue->size);
         count = queue->size;
     }
-    if (request_of(call)->batched)
-        TRY(output_batch(queue, call, count));
-    else
-        for (int i = 0; i < call->n_out; i++)
-            call_forward(call, i, STAILQ_FIRST(&queue->elements)->components[i]);
+    if (queue->spec.style == QUEUE_SHUFFLE)
+        draw(queue, count);
+    for (int i = 0; i < call->n_out; i++)
+        TRY(request_of(call)->batched ? queue_output_batch(queue, call, i, count)
+                                      : call_forward(call, i, queue_next(queue, 0)[i]));
     while (count-- > 0)
-        drop_first(queue);
+        drop_next(queue);
     return 0;
 }
 
@@ -150,7 +164,7 @@ static void serve(Queue *queue) {
 
 static void withdraw(Call *call, CallList *list, const char *operation) {
     Queue *queue = call->parked_on;
-    WRITE_LOCKED(queue);
+    RESOURCE_LOCKED(&queue->resource);
     if (!call->link.tqe_prev)
         return;
     finish(list, call, cancelled(call, operation));
@@ -166,11 +180,12 @@ static void cancel_dequeue(Call *call) {
 }
 
 static int closed_to_enqueues(const Queue *queue, Call *call) {
-    return status_set(call->status, STATUS_CANCELLED, "FIFOQueue '%s' is closed.", queue->resource.id.name);
+    return status_set(call->status, STATUS_CANCELLED, "%s '%s' is closed.", style_names[queue->spec.style],
+                      queue->resource.id.name);
 }
 
 int queue_enqueue(Queue *queue, Call *call) {
-    WRITE_LOCKED(queue);
+    RESOURCE_LOCKED(&queue->resource);
     if (queue->closed)
         return closed_to_enqueues(queue, call);
     int result = TAILQ_EMPTY(&queue->enqueuers) ? try_enqueue(queue, call) : CALL_PARKED;
@@ -183,7 +198,7 @@ int queue_enqueue(Queue *queue, Call *call) {
 }
 
 int queue_dequeue(Queue *queue, Call *call) {
-    WRITE_LOCKED(queue);
+    RESOURCE_LOCKED(&queue->resource);
     int result = TAILQ_EMPTY(&queue->dequeuers) || wanted(call) == 0 ? try_dequeue(queue, call) : CALL_PARKED;
     if (result == CALL_PARKED) {
         call_park(call, queue, queue->waits_for_elements, cancel_dequeue);
@@ -201,12 +216,12 @@ static void close_locked(Queue *queue, bool cancel_enqueues) {
 }
 
 void queue_close(Queue *queue, bool cancel_enqueues) {
-    WRITE_LOCKED(queue);
+    RESOURCE_LOCKED(&queue->resource);
     close_locked(queue, cancel_enqueues);
 }
 
 int64_t queue_size(Queue *queue) {
-    WRITE_LOCKED(queue);
+    RESOURCE_LOCKED(&queue->resource);
     return queue->size - promised(queue);
 }
 
@@ -214,7 +229,6 @@ void queue_setup(Queue *queue, const QueueSpec *spec) {
     queue->spec = *spec;
     queue->spec.types = g_memdup2(spec->types, spec->n_components * sizeof(DType));
     queue->spec.shapes = g_memdup2(spec->shapes, spec->n_components * sizeof(Shape));
-    STAILQ_INIT(&queue->elements);
     TAILQ_INIT(&queue->enqueuers);
     TAILQ_INIT(&queue->dequeuers);
     queue->waits_for_room = g_strdup_printf("room in queue '%s'", queue->resource.id.name);
@@ -229,7 +243,8 @@ void queue_spec_clear(QueueSpec *spec) {
 static void queue_clear(Resource *resource) {
     Queue *queue = (Queue *)resource;
     while (queue->size > 0)
-        drop_first(queue);
+        drop_next(queue);
+    free_ring(queue);
     /* Not OUT_OF_RANGE, which a training loop takes for the end of its input. */
     for (Call *call; (call = TAILQ_FIRST(&queue->dequeuers));)
         finish(&queue->dequeuers, call, cancelled(call, "Dequeue"));

@@ -1,16 +1,23 @@
-/* A bounded first-in, first-out queue of tuples of tensors. Blocked calls are served in the order they came.
+/* A bounded queue of tuples of tensors. Blocked calls are served in the order they came.
  *
  * A dequeue takes all that it asked for at once or nothing, so a cancelled one loses no element. To let it ask for more
  * than the capacity, the queue accepts that many extra elements while it waits. */
 #pragma once
 
+#include "kernels/random/stream.h"
 #include "kernels/resource.h"
 
+typedef enum QueueStyle { QUEUE_FIFO, QUEUE_PADDING, QUEUE_SHUFFLE } QueueStyle;
+
 typedef struct QueueSpec {
+    QueueStyle style;
     int64_t capacity; /* Negative for no limit. */
     int n_components;
     DType *types;
-    Shape *shapes; /* NULL if elements may have any shape. */
+    Shape *shapes; /* NULL if elements may have any shape. Partly known in a padding queue. */
+    /* For shuffling. */
+    int64_t min_after_dequeue, seed, seed2;
+    Stream stream;
 } QueueSpec;
 
 typedef TAILQ_HEAD(CallList, Call) CallList;
@@ -19,8 +26,9 @@ typedef struct Queue {
     Resource resource;
     QueueSpec spec;
     bool closed;
-    STAILQ_HEAD(, QueueElement) elements;
-    int64_t size, bytes;
+    Tensor **ring; /* `room` elements, a power of two, of n_components tensors each. */
+    int64_t room, first, size, bytes;
+    uint64_t draws;
     CallList enqueuers, dequeuers;
     char *waits_for_room, *waits_for_elements;
 } Queue;
@@ -32,6 +40,18 @@ typedef struct QueueRequest {
 } QueueRequest;
 
 extern const ResourceKind queue_kind;
+
+static inline Tensor **queue_element(const Queue *queue, int64_t position) {
+    return queue->ring + ((queue->first + position) & (queue->room - 1)) * queue->spec.n_components;
+}
+
+/* The element that leaves after `skipped` others. A shuffling queue moves those that it has drawn to its end. */
+static inline Tensor **queue_next(const Queue *queue, int64_t skipped) {
+    return queue_element(queue, queue->spec.style == QUEUE_SHUFFLE ? queue->size - 1 - skipped : skipped);
+}
+
+/* Stacks one component of the next `count` elements into the output of that number. */
+int queue_output_batch(const Queue *queue, Call *call, int component, int64_t count);
 
 void queue_setup(Queue *queue, const QueueSpec *spec);
 void queue_spec_clear(QueueSpec *spec);

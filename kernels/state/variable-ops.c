@@ -1,4 +1,5 @@
 /* Making, reading and replacing variables. Arithmetic on them is in kernels/train. */
+#include "kernels/collections/arithmetic.h"
 #include "kernels/state/variable.h"
 
 typedef struct Named {
@@ -27,16 +28,25 @@ static int setup_from_value(Resource *resource, Call *call) {
     return 0;
 }
 
-static int output_ref(Call *call, Handle *handle) {
-    _unref_ Variable *variable = handle_resolve(handle, &variable_kind, setup_from_output, call);
-    if (!variable || !(call->out[0] = tensor_new(DT_REF, SHAPE(), call->status)))
-        return -1;
-    tensor_set_object(call->out[0], 0, g_steal_pointer(&variable));
-    return 0;
+static int variable_cpu(Call *call) {
+    return call_output_ref(call, tensor_object(((Named *)call->state)->handle, 0), &variable_kind, setup_from_output);
 }
 
-static int variable_cpu(Call *call) {
-    return output_ref(call, tensor_object(((Named *)call->state)->handle, 0));
+static int temporary_init(const OpNode *node, void *state, Status *status) {
+    TRY(attr_shape(node, "shape", state, status));
+    return shape_count(state, status) < 0 ? -1 : 0;
+}
+
+static int setup_temporary(Resource *resource, Call *call) {
+    Variable *variable = (Variable *)resource;
+    setup_from_output(resource, call);
+    return (variable->value = tensor_zeros(variable->dtype, call->state, call->status)) ? 0 : -1;
+}
+
+/* It goes with the last ref to it, so DestroyTemporaryVariable has only to read it. */
+static int temporary_cpu(Call *call) {
+    _unref_ Handle *handle = handle_new(call->kernel->device, "", NULL);
+    return call_output_ref(call, handle, &variable_kind, setup_temporary);
 }
 
 static int assign_init(const OpNode *node, void *state, Status *status) {
@@ -137,6 +147,10 @@ OP_TABLE({"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu 
          {"VarHandleOp", "-> resource: resource",
           "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING, NAMED,
           .cpu = var_handle_cpu},
+         {"TemporaryVariable", "-> ref: ref dtype", "shape: shape; var_name: string = ''", .flags = OP_STATEFUL,
+          OP_STATE(Shape, temporary_init), .cpu = temporary_cpu},
+         {"DestroyTemporaryVariable", "ref: ref T -> value: T", "var_name: string", .flags = OP_STATEFUL,
+          .cpu = read_cpu},
          {"Assign", "ref: ref T, value: T -> output_ref: ref T",
           "validate_shape: bool = true; use_locking: bool = true", .flags = OP_STATEFUL | OP_WRITES,
           OP_STATE(bool, assign_init), .cpu = assign_cpu},

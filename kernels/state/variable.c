@@ -34,6 +34,14 @@ Variable *call_variable(Call *call, int index, ResourceSetup setup) {
     return variable;
 }
 
+int call_output_ref(Call *call, Handle *handle, const ResourceKind *kind, ResourceSetup setup) {
+    _unref_ Variable *variable = handle_resolve(handle, kind, setup, call);
+    if (!variable || !(call->out[0] = tensor_new(DT_REF, SHAPE(), call->status)))
+        return -1;
+    tensor_set_object(call->out[0], 0, g_steal_pointer(&variable));
+    return 0;
+}
+
 static int check_type(const Variable *variable, DType dtype, Status *status) {
     if (dtype == DT_INVALID || dtype == variable->dtype)
         return 0;

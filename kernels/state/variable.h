@@ -18,6 +18,8 @@ extern const ResourceKind variable_kind;
 /* A new reference to the variable of input `index`. If it does not exist and `setup` is NULL, it counts as
  * uninitialised. */
 Variable *call_variable(Call *call, int index, ResourceSetup setup);
+/* Makes output 0 a ref to what the handle resolves to, which must begin with a Variable. */
+int call_output_ref(Call *call, Handle *handle, const ResourceKind *kind, ResourceSetup setup);
 /* A new reference to the value. With `dtype` DT_INVALID any type will do. */
 Tensor *variable_read(Variable *variable, DType dtype, Status *status);
 /* Takes a new reference to `value`. */
