@@ -4,6 +4,7 @@ import json
 import pathlib
 import subprocess
 import sys
+import threading
 
 from examples.local_cluster import ClusterError, Task, child, exit_on_signals, local_cluster
 
@@ -23,9 +24,16 @@ def look_inside(task: Task) -> None:
     print(flush=True)
 
 
+def stop_with(task: Task, trainer: subprocess.Popen[bytes]) -> None:
+    """TensorFlow would wait for ever for a server that has gone."""
+    task.process.wait()
+    trainer.terminate()
+
+
 def train(task: Task) -> None:
     print(f"$ python examples/{TRAINER.name} {task.target}", flush=True)
     with child([sys.executable, str(TRAINER), task.target], stdout=subprocess.PIPE) as trainer:
+        threading.Thread(target=stop_with, args=(task, trainer), daemon=True).start()
         assert trainer.stdout
         for count, line in enumerate(trainer.stdout, 1):
             print(line.decode(), end="", flush=True)
