@@ -158,12 +158,28 @@ appears as \\x_NN_, and in tables and errors so does a control character.
 
 # EXAMPLES
 
-Run a step of a graph, and time it:
+Open a session, initialise its variable, and run a step:
 
 ```
-$ handle=$(flowctl -H localhost:2222 session create --graph model.pb)
-$ flowctl -H localhost:2222 session run $handle --feed x=x.npy \\
-      --fetch y=y.npy --repeat 1000
+$ alias ctl='flowctl --host localhost:2222'
+$ handle=$(ctl session create --graph model.pb)
+$ ctl session run $handle --target init
+$ ctl session run $handle --feed x=x.npy --fetch y=y.npy
+NAME  DTYPE  SHAPE   VALUE       FILE
+y     float  [1, 2]  [[2.5, 4]]  y.npy
+```
+
+See what that left in the default container:
+
+```
+$ ctl container show
+     Name: worker
+Resources: 1
+    Bytes: 16 bytes
+
+Resources:
+NAME  KIND      DTYPE  SHAPE     BYTES  STATE
+w     variable  float  [2,2]  16 bytes  initialized
 ```
 
 # SEE ALSO
