@@ -64,6 +64,7 @@ static dnnl_status_t describe(const void *pointer, PrimitiveSpec *spec) {
     bool writes_statistics = key->training && !key->gradient;
     primitive_add_operand(spec, DNNL_ARG_SRC, false, &data);
     primitive_add_operand(spec, DNNL_ARG_SCALE, false, &vector);
+    primitive_add_operand(spec, DNNL_ARG_SHIFT, false, &vector);
     primitive_add_operand(spec, DNNL_ARG_MEAN, writes_statistics, &vector);
     primitive_add_operand(spec, DNNL_ARG_VARIANCE, writes_statistics, &vector);
     if (key->gradient) {
@@ -72,7 +73,6 @@ static dnnl_status_t describe(const void *pointer, PrimitiveSpec *spec) {
         primitive_add_operand(spec, DNNL_ARG_DIFF_SCALE, true, &vector);
         primitive_add_operand(spec, DNNL_ARG_DIFF_SHIFT, true, &vector);
     } else {
-        primitive_add_operand(spec, DNNL_ARG_SHIFT, false, &vector);
         primitive_add_operand(spec, DNNL_ARG_DST, true, &data);
     }
 
@@ -154,8 +154,8 @@ static int normalise(Call *call) {
         return 0;
 
     TRY(run(call, &key,
-            (void *[]){in[IN_X]->data, in[IN_SCALE]->data, out[OUT_MEAN]->data, out[OUT_VARIANCE]->data,
-                       in[IN_OFFSET]->data, out[OUT_Y]->data}));
+            (void *[]){in[IN_X]->data, in[IN_SCALE]->data, in[IN_OFFSET]->data, out[OUT_MEAN]->data,
+                       out[OUT_VARIANCE]->data, out[OUT_Y]->data}));
     if (key.training) {
         int64_t samples = key.batch * key.pixels;
         float unbiased = (float)samples / (float)MAX(samples - 1, 1);
@@ -183,8 +183,9 @@ static int differentiate(Call *call) {
         TRY(output_filled(call, i, SHAPE(i < GRAD_OUT_UNUSED ? key.channels : 0), 0));
     if (in[GRAD_X]->count == 0)
         return 0;
+    void *offset = in[GRAD_SCALE]->data; /* oneDNN insists on one, though the gradient does not depend on it. */
     return run(call, &key,
-               (void *[]){in[GRAD_X]->data, in[GRAD_SCALE]->data, in[GRAD_MEAN]->data, in[GRAD_VARIANCE]->data,
+               (void *[]){in[GRAD_X]->data, in[GRAD_SCALE]->data, offset, in[GRAD_MEAN]->data, in[GRAD_VARIANCE]->data,
                           in[GRAD_DY]->data, out[GRAD_OUT_X]->data, out[GRAD_OUT_SCALE]->data,
                           out[GRAD_OUT_OFFSET]->data});
 }

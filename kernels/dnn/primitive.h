@@ -6,7 +6,7 @@
 
 #include "kernels/kernel.h"
 
-#define PRIMITIVE_MAX_OPERANDS 8
+#define PRIMITIVE_MAX_OPERANDS 9
 
 typedef struct PrimitiveOperand {
     int argument; /* DNNL_ARG_... */
@@ -33,6 +33,7 @@ typedef dnnl_status_t (*PrimitiveDescribe)(const void *key, PrimitiveSpec *spec)
 
 static inline void primitive_add_operand(PrimitiveSpec *spec, int argument, bool written,
                                          const dnnl_memory_desc_t *layout) {
+    g_assert(spec->n_operands < PRIMITIVE_MAX_OPERANDS);
     spec->operands[spec->n_operands++] = (PrimitiveOperand){argument, written, *layout};
 }
 

@@ -19,11 +19,13 @@ class Case:
     attrs: dict
 
 
-def random_case(rng, spatial=2, groups=1, depthwise=False, dilate=True):
+def random_case(rng, spatial=2, groups=1, depthwise=False, exotic=True):
     channels, outputs = (int(rng.choice([1, 3, 8, 16, 20, 32, 40])) for _ in range(2))
     sizes = rng.choice([1, 2, 3, 3, 5], spatial)
     strides = rng.choice([1, 1, 2, 3], spatial)
-    dilations = rng.choice([1, 1, 2], spatial) if dilate else np.ones(spatial, int)
+    dilations = rng.choice([1, 1, 2], spatial) if exotic else np.ones(spatial, int)
+    if spatial == 3 and not exotic:
+        strides = np.minimum(strides, sizes)  # Past that, TensorFlow's Conv3D on a CPU pads by a negative amount.
     if depthwise:
         strides[:], outputs = strides[0], int(rng.choice([1, 1, 3]))
     spans = (sizes - 1) * dilations + 1
@@ -104,7 +106,7 @@ def by_definition(case, x, w, dy, depthwise=False):
     ids=["2d", "dw", "3d"],
 )
 def test_against_tensorflow(compare, rng, dtype, ops, options):
-    cases = [random_case(rng, dilate=False, **options) for _ in range(40 if ops is PLANAR else 10)]
+    cases = [random_case(rng, exotic=False, **options) for _ in range(40 if ops is PLANAR else 10)]
     compare(three_passes(ops, cases), *operands(rng, cases, dtype), tolerance=0)
 
 
@@ -144,10 +146,13 @@ def test_empty_tensors_and_extreme_strides(compare, rng):
     valid = {"strides": [1] * 4, "padding": "VALID"}
     cases = [
         Case([0, 5, 5, 2], [3, 3, 2, 4], [0, 3, 3, 4], valid),
-        Case([2, 2, 5, 2], [3, 3, 2, 4], [2, 0, 3, 4], valid),
         Case([2, 5, 5, 2], [2, 2, 2, 4], [2, 1, 1, 4], {"strides": [1, 10000, 10000, 1], "padding": "SAME"}),
     ]
     compare(three_passes(PLANAR, cases), *operands(rng, cases, "float32"))
+    # TensorFlow leaves the filter's gradient uninitialised here.
+    short = [Case([2, 2, 5, 2], [3, 3, 2, 4], [2, 0, 3, 4], valid)]
+    inputs = operands(rng, short, "float32")
+    assert_same(compare.on_flowd(three_passes(PLANAR, short), *inputs), [0 * inputs[i] for i in (2, 0, 1)])
 
 
 def test_input_sizes_may_be_height_and_width(compare, rng):

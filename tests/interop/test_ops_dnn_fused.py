@@ -12,7 +12,7 @@ def fused(op, inputs, fused_ops, **attrs):
     values["T"] = tf.AttrValue(type=inputs[0].dtype.as_datatype_enum)
     values["num_args"] = tf.AttrValue(i=len(inputs) - 2)
     values["fused_ops"] = tf.AttrValue(list={"s": [name.encode() for name in fused_ops]})
-    return tf.get_default_graph().create_op(op, inputs, attrs=values).outputs[0]
+    return tf.get_default_graph().create_op(op, list(inputs), name="fused", attrs=values).outputs[0]
 
 
 ACTIVATIONS = {
@@ -113,7 +113,9 @@ def test_fused_batch_norm_adds_a_side_input_before_relu(compare, rng):
 
     def together(*tensors):
         values = {name: tf.AttrValue(**value) for name, value in attrs.items()}
-        return tf.get_default_graph().create_op("_FusedBatchNormEx", tensors, attrs=values).outputs[:3]
+        return (
+            tf.get_default_graph().create_op("_FusedBatchNormEx", list(tensors), name="fused", attrs=values).outputs[:3]
+        )
 
     def apart(x, scale, offset, mean, variance, side):
         y, *statistics = tf.raw_ops.FusedBatchNormV3(x=x, scale=scale, offset=offset, mean=mean, variance=variance)

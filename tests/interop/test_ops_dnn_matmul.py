@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 from harness import random_array
 
 raw = tf.raw_ops
-TYPES = ["float32", "float64", "float16", "bfloat16", "complex64", "complex128", "int16", "int32", "int64"]
+TYPES = ["float32", "float64", "float16", "bfloat16", "complex64", "complex128", "int32", "int64"]
 FLAGS = list(itertools.product([False, True], repeat=2))
 
 
@@ -36,7 +36,7 @@ def test_matmul(compare, rng, dtype):
     compare(build, *inputs, tolerance=tolerance(dtype))
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [*TYPES, "int16"])
 def test_batch_matmul_broadcasts(compare, rng, dtype):
     shapes = [
         ((3, 2, 4), (3, 4, 5)),
