@@ -105,7 +105,7 @@ static void print_rows(json_t *rows) {
     g_autoptr(GPtrArray) keys = g_ptr_array_new();
     const char *key;
     json_t *example;
-    json_object_foreach(columns, key, example) {
+    json_object_foreach (columns, key, example) {
         if (json_is_object(example) || is_rows(example))
             continue;
         g_autofree char *label = format_label(key);
@@ -126,7 +126,7 @@ static void print_rows(json_t *rows) {
 static void add_properties(Table *table, json_t *object) {
     const char *key;
     json_t *value;
-    json_object_foreach(object, key, value) {
+    json_object_foreach (object, key, value) {
         if (json_is_object(value)) {
             add_properties(table, value);
         } else if (!is_rows(value)) {
@@ -158,7 +158,7 @@ void output_tables(json_t *result) {
 
     const char *key;
     json_t *value;
-    json_object_foreach(result, key, value) {
+    json_object_foreach (result, key, value) {
         if (!is_rows(value))
             continue;
         g_autofree char *label = format_label(key);

@@ -130,7 +130,7 @@ proto/master.proto. *session run* gives "fetches", each with "name", "dtype",
 
 What JSON cannot hold is a string: "NaN", "Infinity", "-Infinity", and integers
 from 2^63 up. A complex number is [real, imaginary]. A byte that is not UTF-8
-appears as \\x_NN_, and in tables and errors so does a control character.
+appears as \\xNN, and in tables and errors so does a control character.
 
 # EXIT STATUS
 
