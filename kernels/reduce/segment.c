@@ -16,8 +16,8 @@ static int check_range(Call *call, const char *what, const int64_t *values, int6
                        int64_t end) {
     for (int64_t i = 0; i < count; i++)
         if (values[i] < lowest || values[i] >= end)
-            return call_invalid(call, "%s[%" PRId64 "] = %" PRId64 " is out of range [0, %" PRId64 ")", what, i,
-                                values[i], end);
+            return call_invalid(call, "%s %" PRId64 " out of range [0, %" PRId64 ") at position %" PRId64, what,
+                                values[i], end, i);
     return 0;
 }
 
@@ -43,13 +43,14 @@ static int check_has_rows(Call *call) {
 static int64_t count_sorted_segments(Call *call, const int64_t *ids, int64_t count) {
     if (count == 0)
         return 0;
-    if (ids[0] < 0)
-        return call_invalid(call, "The segment ids must be >= 0, but the first is %" PRId64, ids[0]);
+    int64_t lower_end = MIN(ids[0], ids[count - 1]);
+    if (lower_end < 0)
+        return call_invalid(call, "The segment ids must be >= 0, but one is %" PRId64, lower_end);
     for (int64_t i = 1; i < count; i++)
         if (ids[i] < ids[i - 1])
             return call_invalid(call, "The segment ids are not increasing: %" PRId64 " follows %" PRId64, ids[i],
                                 ids[i - 1]);
-    TRY(check_range(call, "segment_ids", ids, count, 0, INT64_MAX));
+    TRY(check_range(call, "Segment id", ids, count, 0, INT64_MAX));
     return ids[count - 1] + 1;
 }
 
@@ -99,7 +100,7 @@ static int unsorted_segment_cpu(Call *call) {
                             SHAPE_TEXT(ids_shape));
     if (!(job.targets = read_integers(call, call->in[1], "segment_ids")))
         return -1;
-    TRY(check_range(call, "segment_ids", job.targets, job.count, INT64_MIN, job.out_rows));
+    TRY(check_range(call, "Segment id", job.targets, job.count, INT64_MIN, job.out_rows));
     TRY(prepare(call, &job, ids_shape->rank));
 
     /* An empty segment gets the furthest value of the output's own type, not of the working type. */
@@ -153,11 +154,11 @@ static int read_sparse_list(Call *call, const int64_t **indices, const int64_t *
 static int sparse_segment_cpu(Call *call) {
     SegmentFold job = {.count = call->in[1]->count};
     TRY(read_sparse_list(call, &job.sources, &job.targets));
-    TRY(check_range(call, "indices", job.sources, job.count, 0, call->in[0]->shape.dims[0]));
+    TRY(check_range(call, "Index", job.sources, job.count, 0, call->in[0]->shape.dims[0]));
     TRY(job.out_rows = count_sorted_segments(call, job.targets, job.count));
     if (call->n_in > 3) {
         TRY(read_row_count(call, call->in[3], "num_segments", &job.out_rows));
-        TRY(check_range(call, "segment_ids", job.targets, job.count, 0, job.out_rows));
+        TRY(check_range(call, "Segment id", job.targets, job.count, 0, job.out_rows));
     }
     return fold_sorted(call, &job);
 }
@@ -194,8 +195,8 @@ static int sparse_segment_grad_cpu(Call *call) {
     SegmentFold job = {.count = call->in[1]->count};
     TRY(read_sparse_list(call, &job.targets, &job.sources));
     TRY(read_row_count(call, call->in[3], "output_dim0", &job.out_rows));
-    TRY(check_range(call, "indices", job.targets, job.count, 0, job.out_rows));
-    TRY(check_range(call, "segment_ids", job.sources, job.count, 0, gradient->shape.dims[0]));
+    TRY(check_range(call, "Index", job.targets, job.count, 0, job.out_rows));
+    TRY(check_range(call, "Segment id", job.sources, job.count, 0, gradient->shape.dims[0]));
     if (call->n_out > 1)
         TRY(compact_targets(call, &job));
     TRY(prepare(call, &job, 1));
