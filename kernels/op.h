@@ -8,7 +8,8 @@
  * An argument is `name: TYPE`, where TYPE is an element type, a type attribute, `N * TYPE`, `ref TYPE`, or `Tlist[]`
  * for a list(type) attribute. Attributes that the arguments mention need declaring only to give a default or the kind
  * `index`. Kinds: bool, int, float, string, type, index (a type that must be int32 or int64), shape, tensor, func and
- * list(KIND). Defaults: true, 1, 0.5, 'NHWC', int32, [1, 1], and ? for a shape of unknown rank.
+ * list(KIND). Defaults: true, 1, 0.5, 'NHWC', int32, [1, 1], and ? for a shape of unknown rank. A tensor's is a
+ * list, and stands for a uint8 vector.
  *
  * Names and defaults must equal TensorFlow's, since clients omit defaults and refer to function outputs by name. */
 #pragma once

@@ -44,6 +44,19 @@ static AttrList *parse_list(const char *kind, const char *text) {
     return list;
 }
 
+static TensorProto *parse_uint8_vector(const char *text) {
+    g_autofree AttrList *list = parse_list("int", text);
+    g_autofree int64_t *numbers = list->i;
+    TensorProto *tensor = NEW(TensorProto, TENSOR_PROTO__INIT);
+    tensor->dtype = DT_UINT8;
+    for (size_t i = 0; i < list->n_i; i++)
+        APPEND(tensor->int_val, tensor->n_int_val, (int32_t)numbers[i]);
+    TensorShapeProto *shape = tensor->tensor_shape = NEW(TensorShapeProto, TENSOR_SHAPE_PROTO__INIT);
+    APPEND(shape->dim, shape->n_dim, NEW(TensorShapeProto__Dim, TENSOR_SHAPE_PROTO__DIM__INIT));
+    shape->dim[0]->size = (int64_t)list->n_i;
+    return tensor;
+}
+
 static AttrValue *parse_default(const char *kind, const char *text) {
     AttrValue *value = NEW(AttrValue, ATTR_VALUE__INIT);
     const char *inner;
@@ -65,6 +78,9 @@ static AttrValue *parse_default(const char *kind, const char *text) {
     } else if (g_str_equal(kind, "string") && (inner = unwrap(text, "'", "'"))) {
         value->value_case = ATTR_VALUE__VALUE_S;
         value->s = (ProtobufCBinaryData){strlen(inner), (uint8_t *)inner};
+    } else if (g_str_equal(kind, "tensor")) {
+        value->value_case = ATTR_VALUE__VALUE_TENSOR;
+        value->tensor = parse_uint8_vector(text);
     } else if (g_str_equal(kind, "shape")) {
         value->value_case = ATTR_VALUE__VALUE_SHAPE;
         value->shape = NEW(TensorShapeProto, TENSOR_SHAPE_PROTO__INIT);
