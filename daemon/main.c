@@ -16,7 +16,9 @@
 #include "daemon/rpc/listener.h"
 #include "daemon/state-dir.h"
 #include "daemon/worker/worker.h"
+#include "kernels/io/data-dirs.h"
 #include "kernels/isa.h"
+#include "kernels/strings/print.h"
 
 #define STOP_WITHIN_US 1500000
 #define RESOLVE_RETRY_SECONDS 1
@@ -109,6 +111,10 @@ static int open_sockets(Daemon *daemon, Status *status) {
     return 0;
 }
 
+static void log_printed(const char *node, const char *line) {
+    log_info("Printed by %s: %s", node, line);
+}
+
 static int configure(Daemon *daemon, int argc, char **argv, Status *status) {
     Settings *settings = &daemon->settings;
     TRY(settings_parse(settings, argc, argv, status));
@@ -118,6 +124,8 @@ static int configure(Daemon *daemon, int argc, char **argv, Status *status) {
     }
     if (settings->isa)
         TRY(isa_select(settings->isa, status));
+    TRY(data_dirs_set(settings->data_dirs, status));
+    print_set_receiver(log_printed);
     memory_set_limit(settings->memory_limit);
     return (daemon->admission = admission_new(settings->cluster, settings->allow, status)) ? 0 : -1;
 }
@@ -144,6 +152,7 @@ static void start_services(Daemon *daemon) {
 static int serve(Daemon *daemon, Status *status) {
     TRY(open_sockets(daemon, status));
     TRY(state_dir_open(&daemon->settings, daemon->configured_port, &daemon->state_dir, status));
+    data_dirs_exclude(daemon->state_dir.path);
     start_services(daemon);
 
     /* A signal source without a handler ends the loop. */
@@ -198,6 +207,7 @@ int main(int argc, char **argv) {
     sigaddset(&daemon.stop_signals, SIGINT);
     sigprocmask(SIG_BLOCK, &daemon.stop_signals, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 
     STATUS(status);
     bool configured = configure(&daemon, argc, argv, &status) == 0;

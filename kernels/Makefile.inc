@@ -20,11 +20,14 @@ kernel_libs = -lm
 include kernels/array/Makefile.inc
 include kernels/collections/Makefile.inc
 include kernels/dnn/Makefile.inc
+include kernels/io/Makefile.inc
 include kernels/math/Makefile.inc
 include kernels/nn/Makefile.inc
 include kernels/random/Makefile.inc
 include kernels/reduce/Makefile.inc
 include kernels/state/Makefile.inc
+include kernels/strings/Makefile.inc
+include kernels/summary/Makefile.inc
 include kernels/train/Makefile.inc
 
 loop_cflags = $(AM_CFLAGS) -ftree-vectorize -fvect-cost-model=dynamic

@@ -1,6 +1,8 @@
 protos = proto/config.proto proto/control.proto proto/graph.proto proto/master.proto proto/tensor.proto proto/worker.proto
 proto_sources = proto/config.pb-c.c proto/control.pb-c.c proto/graph.pb-c.c proto/master.pb-c.c proto/tensor.pb-c.c \
 	proto/worker.pb-c.c
+protos += proto/bundle.proto proto/summary.proto
+proto_sources += proto/bundle.pb-c.c proto/summary.pb-c.c
 proto_outputs = $(proto_sources) $(proto_sources:.c=.h)
 
 proto/%.pb-c.c proto/%.pb-c.h: proto/%.proto

@@ -1,0 +1,18 @@
+kernel_sources += \
+	kernels/io/bundle.c kernels/io/bundle.h \
+	kernels/io/checksum.h \
+	kernels/io/data-dirs.c kernels/io/data-dirs.h \
+	kernels/io/file-ops.c kernels/io/file-op.h \
+	kernels/io/file.c kernels/io/file.h \
+	kernels/io/merge.c \
+	kernels/io/restore.c \
+	kernels/io/save.c \
+	kernels/io/slice.c kernels/io/slice.h \
+	kernels/io/table.c kernels/io/table.h
+kernel_libs += -lisal
+EXTRA_DIST += docs/checkpoints.md
+
+check_PROGRAMS += tests/unit/test-bundle
+tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c kernels/io/slice.c kernels/io/table.c kernels/object.c \
+	kernels/shape.c kernels/strings/buffer.c kernels/tensor.c
+tests_unit_test_bundle_LDADD = libcommon.a -lisal $(BASE_LIBS) $(CHECK_LIBS)
