@@ -95,6 +95,15 @@ static void write_progression(Tensor *out, const void *start, const void *step) 
     }
 }
 
+/* Most ranges are axes or indices, which need no such care. */
+static void write_int32_progression(int32_t *out, int64_t count, uint32_t value, uint32_t step) {
+#pragma omp simd linear(value : step)
+    for (int64_t i = 0; i < count; i++) {
+        out[i] = (int32_t)value;
+        value += step;
+    }
+}
+
 /* (to - from) / divisor in the element type. */
 static void span_over(DType dtype, void *quotient, const void *from, const void *to, const void *divisor) {
     elements_apply(FORMULA_SUB, dtype, quotient, to, from, 1);
@@ -132,7 +141,10 @@ static int range_cpu(Call *call) {
     int64_t size = range_size(call);
     if (size < 0 || !call_output(call, 0, SHAPE(size)))
         return -1;
-    write_progression(call->out[0], call->in[0]->data, call->in[2]->data);
+    if (call->out[0]->dtype == DT_INT32)
+        write_int32_progression(call->out[0]->data, size, *(int32_t *)call->in[0]->data, *(int32_t *)call->in[2]->data);
+    else
+        write_progression(call->out[0], call->in[0]->data, call->in[2]->data);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 /* The coordinates of a tensor's non-zero elements. Blocks are counted first, so that each knows where to write. */
 #include "kernels/array/access.h"
+#include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 
 #define BLOCK 4096
@@ -9,41 +10,59 @@ typedef struct Where {
     int64_t *starts, *coordinates;
 } Where;
 
-/* Lists the block's non-zero elements, without a branch that the data decides. */
-static int find_in_block(const Tensor *input, int64_t block, uint16_t found[BLOCK]) {
-    int size = (int)MIN(BLOCK, input->count - block * BLOCK), count = 0;
-    const Tensor part = {.dtype = input->dtype, .data = element_at(input, block * BLOCK)};
-    for (int i = 0; i < size; i++) {
-        found[count] = i;
-        count += part.dtype == DT_BOOL ? ((uint8_t *)part.data)[i] != 0 : element_bits(&part, i) != 0;
-    }
-    return count;
+/* One byte for each element of a block, which is 0 for a zero. */
+static const uint8_t *block_flags(const Tensor *input, int64_t block, uint8_t buffer[BLOCK], int *ret_size) {
+    *ret_size = (int)MIN(BLOCK, input->count - block * BLOCK);
+    return elements_as(DT_BOOL, buffer, input->dtype, element_at(input, block * BLOCK), *ret_size);
 }
 
 static void count_blocks(void *context, int64_t begin, int64_t end) {
     const Where *where = context;
-    uint16_t found[BLOCK];
-    for (int64_t block = begin; block < end; block++)
-        where->starts[block + 1] = find_in_block(where->input, block, found);
+    uint8_t buffer[BLOCK];
+    for (int64_t block = begin; block < end; block++) {
+        int size;
+        const uint8_t *flags = block_flags(where->input, block, buffer, &size);
+        uint16_t count = 0;
+#pragma omp simd reduction(+ : count)
+        for (int i = 0; i < size; i++)
+            count += flags[i] != 0;
+        where->starts[block + 1] = count;
+    }
 }
 
+/* Lists the block's non-zero elements, without a branch that the data decides. */
+static int find_in_block(const Tensor *input, int64_t block, uint16_t found[BLOCK]) {
+    uint8_t buffer[BLOCK];
+    int size, count = 0;
+    const uint8_t *flags = block_flags(input, block, buffer, &size);
+    for (int i = 0; i < size; i++) {
+        found[count] = i;
+        count += flags[i] != 0;
+    }
+    return count;
+}
+
+/* A column of the result at a time, so that only a change of the coordinate costs a division. */
 static void write_blocks(void *context, int64_t begin, int64_t end) {
     const Where *where = context;
-    const Shape shape = where->input->shape;
-    int last = shape.rank - 1;
+    const Shape *shape = &where->input->shape;
     uint16_t found[BLOCK];
-    int64_t *out = where->coordinates + where->starts[begin] * shape.rank, position[SHAPE_MAX_RANK] = {0}, previous = 0;
-    for (int64_t block = begin; block < end; block++)
-        for (int i = 0, count = find_in_block(where->input, block, found); i < count; i++) {
-            position[last] += block * BLOCK + found[i] - previous;
-            previous = block * BLOCK + found[i];
-            for (int axis = last; axis > 0 && position[axis] >= shape.dims[axis]; axis--) {
-                position[axis - 1] += position[axis] / shape.dims[axis];
-                position[axis] %= shape.dims[axis];
+    for (int64_t block = begin; block < end; block++) {
+        int count = find_in_block(where->input, block, found), rank = shape->rank;
+        for (int axis = 0; axis < rank; axis++) {
+            int64_t *out = where->coordinates + where->starts[block] * rank + axis;
+            int64_t size = shape->dims[axis], stride = shape_product(shape, axis + 1, rank);
+            int64_t span = stride == 1 ? size : stride, past = 0, coordinate = 0;
+            for (int i = 0; i < count; i++) {
+                int64_t flat = block * BLOCK + found[i];
+                if (flat >= past) {
+                    past = (flat / span + 1) * span;
+                    coordinate = flat / span % size;
+                }
+                out[i * rank] = stride == 1 ? flat - (past - span) : coordinate;
             }
-            for (int axis = 0; axis <= last; axis++)
-                *out++ = position[axis];
         }
+    }
 }
 
 static int where_cpu(Call *call) {
@@ -53,7 +72,7 @@ static int where_cpu(Call *call) {
     if (!where.starts)
         return -1;
     where.starts[0] = 0;
-    parallel_for(blocks, BLOCK * 0.5, count_blocks, &where);
+    parallel_for(blocks, BLOCK * 0.1, count_blocks, &where);
     for (int64_t i = 0; i < blocks; i++)
         where.starts[i + 1] += where.starts[i];
     Tensor *out = call_output(call, 0, SHAPE(where.starts[blocks], input->shape.rank));
@@ -65,5 +84,5 @@ static int where_cpu(Call *call) {
     return 0;
 }
 
-OP_TABLE({"Where", "input: T -> index: int64", "T: type = bool", .types = TYPES_REAL | TYPE(DT_BOOL),
+OP_TABLE({"Where", "input: T -> index: int64", "T: type = bool", .types = TYPES_NUMBER | TYPE(DT_BOOL),
           .cpu = where_cpu}, );

@@ -73,7 +73,7 @@ def test_scatters(compare, rng):
 
 def test_where(compare, rng):
     cases = [Case("Where", np.float32([0, -0.0, np.nan, 1])), Case("Where", rng.random([70, 3, 501]) < 0.3)]
-    for dtype in ["bool", "int8", "float32", "int32", "float64"] * 3:
+    for dtype in ["bool", "int8", "float32", "int32", "complex128"] * 3:
         x = random_array(rng, random_shape(rng, 1), dtype)
         cases.append(Case("Where", np.where(rng.random(x.shape) < 0.5, x, np.zeros_like(x))))
     check_cases(compare, cases)
