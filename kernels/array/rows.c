@@ -42,8 +42,10 @@ static int bad_coordinates(Call *call, const Tensor *indices, int64_t row, int d
     g_autoptr(GString) values = g_string_new("");
     for (int i = 0; i < depth; i++)
         g_string_append_printf(values, "%s%" PRId64, i ? ", " : "", element_integer(indices, row * depth + i));
-    return call_invalid(call, "indices%s = [%s] does not index into shape %s",
-                        position_text(&indices->shape, indices->shape.rank - 1, row).text, values->str,
+    /* Callers match on these words, which name the argument if the op is a gather. */
+    const char *argument = strstr(call->kernel->op->name, "Gather") ? "param " : "";
+    return call_invalid(call, "indices%s = [%s] does not index into %sshape %s",
+                        position_text(&indices->shape, indices->shape.rank - 1, row).text, values->str, argument,
                         SHAPE_TEXT(shape));
 }
 

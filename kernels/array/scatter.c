@@ -31,10 +31,35 @@ static void combine_row(void *context, int64_t picked, int64_t listed, int64_t w
                    width);
 }
 
+/* Adding strings joins them. Their lengths are summed first, so that each is copied once. `target` is still empty. */
+static int join_strings(Call *call, Tensor *target, const Rows *rows, const Tensor *updates) {
+    size_t *sizes = call_scratch(call, target->count, sizeof *sizes);
+    if (!sizes)
+        return -1;
+    memset(sizes, 0, target->count * sizeof *sizes);
+    for (int64_t i = 0; i < updates->count; i++)
+        if (rows->picked[i / rows->width] != ROW_NONE)
+            sizes[rows->picked[i / rows->width] * rows->width + i % rows->width] +=
+                string_size(tensor_object(updates, i));
+    for (int64_t i = 0; i < target->count; i++)
+        TRY(tensor_set_string(target, i, NULL, sizes[i], call->status));
+    for (int64_t i = updates->count; i-- > 0;) {
+        const String *piece = tensor_object(updates, i);
+        if (string_size(piece) == 0 || rows->picked[i / rows->width] == ROW_NONE)
+            continue;
+        int64_t at = rows->picked[i / rows->width] * rows->width + i % rows->width;
+        sizes[at] -= piece->size;
+        memcpy(((String *)tensor_object(target, at))->data + sizes[at], piece->data, piece->size);
+    }
+    return 0;
+}
+
 int scatter_rows(Call *call, Tensor *target, const Rows *rows, const Tensor *updates) {
     const Formula *formula = call->kernel->op->variant;
     if (rows->count == 0)
         return 0;
+    if (formula && target->dtype == DT_STRING)
+        return join_strings(call, target, rows, updates);
     size_t size = dtype_size(target->dtype);
     Scatter scatter = {target, updates->data, size, formula ? *formula : FORMULA_COUNT};
     if (updates->count != rows->count * rows->width) {
@@ -120,8 +145,8 @@ static int sparse_to_dense_cpu(Call *call) {
                                                        .cpu = scatter_nd_cpu \
     }
 
-OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T", POLICY,
-          .types = TYPES_NUMBER | TYPE(DT_BOOL), .variant = COMBINE(ADD), .cpu = scatter_into_zeros_cpu},
+OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T", POLICY, .types = TYPES_WITH_ZERO,
+          .variant = COMBINE(ADD), .cpu = scatter_into_zeros_cpu},
          {"ScatterNdNonAliasingAdd", "input: T, indices: Tindices, updates: T -> output: T", "Tindices: index; " POLICY,
           .types = TYPES_NUMBER | TYPE(DT_BOOL), .variant = COMBINE(ADD), .cpu = scatter_nd_cpu},
          {"TensorScatterUpdate", INTO_TENSOR, POLICY, .cpu = scatter_nd_cpu},

@@ -57,16 +57,15 @@ def test_scatters(compare, rng):
         updates = random_array(rng, [*coordinates.shape[:-1], *shape[depth:]], dtype)
         kinds = ["Update"] if dtype in ("bool", "string") else ["Update", "Add", "Sub", "Min", "Max"]
         cases += [Case(f"TensorScatter{kind}", x, coordinates, updates) for kind in kinds]
+        cases.append(Case("ScatterNd", coordinates, updates, shape))
         if dtype != "string":
-            cases += [
-                Case("ScatterNd", coordinates, updates, shape),
-                Case("ScatterNdNonAliasingAdd", x, coordinates, updates),
-            ]
+            cases.append(Case("ScatterNdNonAliasingAdd", x, coordinates, updates))
         marked = np.argwhere(rng.random(shape) < 0.5)
         for values in ([], [len(marked)]):
             cases.append(
                 Case("SparseToDense", marked, shape, random_array(rng, values, dtype), random_array(rng, [], dtype))
             )
+    cases.append(Case("ScatterNd", int32([1], [0], [1], [1]), np.array([b"a", b"b", b"", b"cd"], object), int32(3)))
     cases.append(Case("TensorScatterAdd", X, int32([2], [1]), X, bad_indices_policy="IGNORE"))
     check_cases(compare, cases)
 
