@@ -20,6 +20,7 @@ daemon_sources = \
 	daemon/graph/export.c \
 	daemon/graph/frames.c \
 	daemon/graph/function.c daemon/graph/function.h \
+	daemon/graph/fuse.c \
 	daemon/graph/graph.c daemon/graph/graph.h \
 	daemon/graph/import.c \
 	daemon/graph/lower.c \

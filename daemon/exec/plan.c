@@ -51,7 +51,10 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     GRAPH_FOREACH (node, graph)
         if (node_has_body(node))
             return status_set(status, STATUS_INTERNAL, "The function of node '%s' was not inlined", node->def.name);
-    return optimize ? graph_optimize(graph, status) : 0;
+    if (!optimize)
+        return 0;
+    TRY(graph_optimize(graph, status));
+    return graph_fuse(graph, status);
 }
 
 /* Transfers go first, since other tasks wait for them. Updates of variables go last; see OP_WRITES. */

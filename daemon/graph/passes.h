@@ -43,8 +43,9 @@ int graph_lower(Graph *graph, const GPtrArray *devices, bool soft, Status *statu
  * of the devices; those with nothing to do stay NULL. The caller releases the parts, even after a failure. */
 int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status);
 
-/* Leaves the results of a sorted graph unchanged and makes it cheaper to run. */
+/* These leave the results of a sorted, bound graph unchanged and make it cheaper to run. */
 int graph_optimize(Graph *graph, Status *status);
+int graph_fuse(Graph *graph, Status *status);
 
 /* A loop, or the top level. */
 struct Frame {

@@ -1,8 +1,10 @@
 """Starts flowd processes and compares their results with TensorFlow's own."""
 
+import contextlib
 import json
 import os
 import pathlib
+import re
 import signal
 import socket
 import subprocess
@@ -44,7 +46,6 @@ class Flowd:
     def __init__(self, directory, *flags, cluster=None, job="local", task=0, port=None):
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
-        self.target = f"grpc://{self.address}"
         self.log = pathlib.Path(directory) / f"flowd-{self.port}.log"
         command = [
             BUILD / "flowd",
@@ -57,24 +58,36 @@ class Flowd:
         ]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log)
-        wait_until(self._listening)
+        self.killed, self.sessions = False, []
+        self.address = wait_until(self._listening)[1]
+        self.target = f"grpc://{self.address}"
 
     def _listening(self):
         assert self.process.poll() is None, self.log.read_text()
-        return "Serving " in self.log.read_text()
+        return re.search(r"Serving \S+ on (\S+)\s", self.log.read_text())
+
+    def kill(self):
+        self.killed = True
+        self.process.kill()
+        self.process.wait()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        # Closing a session later would wait for ever for its server to come back.
+        for session in self.sessions:
+            with contextlib.suppress(tf.errors.OpError):
+                session.close()
         self.process.send_signal(signal.SIGTERM)
         try:
-            assert self.process.wait(30) == 0, self.log.read_text()
+            assert self.killed or self.process.wait(30) == 0, self.log.read_text()
         finally:
             self.process.kill()
 
     def session(self, graph=None, **config):
-        return tf.Session(self.target, graph, tf.ConfigProto(**config))
+        self.sessions.append(tf.Session(self.target, graph, tf.ConfigProto(**config)))
+        return self.sessions[-1]
 
     def ctl(self, *arguments, check=True):
         done = subprocess.run([BUILD / "flowctl", "--host", self.address, *arguments], capture_output=True, text=True)
