@@ -53,10 +53,14 @@ typedef struct Search {
 
 static int search_directory(Search *search, const char *path, char **patterns);
 
-/* `patterns` has one for each level below `path`. */
-static int search_below(Search *search, const char *path, char **patterns) {
-    while (*patterns && !**patterns)
-        patterns++;
+/* `patterns` has one for each level below `start`. */
+static int search_below(Search *search, const char *start, char **patterns) {
+    /* A level without wildcards needs no listing, and so holds no descriptor. */
+    g_autofree char *path = g_strdup(start);
+    for (; *patterns && !strpbrk(*patterns, WILDCARDS); patterns++) {
+        g_autofree char *parent = path;
+        path = g_build_filename(parent, *patterns, NULL);
+    }
     if (*patterns)
         return search_directory(search, path, patterns);
     if (!file_exists(path))
@@ -78,7 +82,7 @@ static int search_directory(Search *search, const char *path, char **patterns) {
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(directory));) {
         bool is_dots = g_str_equal(entry->d_name, ".") || g_str_equal(entry->d_name, "..");
-        if (is_dots ? g_str_equal(*patterns, entry->d_name) : fnmatch(*patterns, entry->d_name, 0) == 0) {
+        if (!is_dots && fnmatch(*patterns, entry->d_name, 0) == 0) {
             g_autofree char *child = g_build_filename(path, entry->d_name, NULL);
             result = search_below(search, child, patterns + 1);
         }

@@ -13,9 +13,10 @@ static double limits[BUCKETS];
 
 __attribute__((constructor)) static void fill_limits(void) {
     double limit = 1e-12;
-    for (int i = 1; i <= POSITIVE_LIMITS; i++, limit *= 1.1) {
+    for (int i = 1; i <= POSITIVE_LIMITS; i++) {
         limits[POSITIVE_LIMITS + i] = i < POSITIVE_LIMITS ? limit : DBL_MAX;
         limits[POSITIVE_LIMITS - i] = -limits[POSITIVE_LIMITS + i];
+        limit *= 1.1;
     }
 }
 

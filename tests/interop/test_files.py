@@ -60,7 +60,7 @@ def test_patterns_match_as_in_tensorflow(server, tmp_path):
     for name in ["a/x1.txt", "a/x2.txt", "a/.hidden", "b/x1.txt", "b/y[.txt", "c"]:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).touch()
-    tails = ["*", "*/*", "a/x?.txt", "[ab]/x1.txt", "c", "absent", "absent/*", r"b/y\[.txt", "c/*"]
+    tails = ["*", "*/*", "a/x?.txt", "[ab]/x1.txt", "c", "absent", "*/x1.txt", "absent/*", r"b/y\[.txt", "c/*"]
     patterns = [f"{top}/{tail}" for tail in tails]
     matches = [tf.matching_files(pattern) for pattern in [*patterns, patterns]]
     with server.session() as session, tf.Session() as stock:
