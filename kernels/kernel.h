@@ -33,6 +33,7 @@ typedef struct StepContext {
     int64_t deadline; /* On the clock of g_get_monotonic_time(); 0 for none. */
     /* Takes back a parked call. Any thread may call it, holding any lock of its own. */
     void (*resume)(Call *call, int result);
+    GPtrArray *emptied_at_end; /* NULL, or an array whose free function does that; see resource_end_with_step(). */
 } StepContext;
 
 struct Call {

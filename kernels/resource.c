@@ -221,6 +221,12 @@ void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup 
     return handle_resolve(handle, kind, setup, call);
 }
 
+void resource_end_with_step(Resource *resource, Call *call) {
+    StepContext *step = call->step;
+    step->emptied_at_end = step->emptied_at_end ?: g_ptr_array_new_with_free_func(resource_evict);
+    g_ptr_array_add(step->emptied_at_end, object_ref(resource));
+}
+
 int handle_delete(Handle *handle, Call *call) {
     Containers *containers = call->step->containers;
     ResourceName id = full_name(handle, containers);

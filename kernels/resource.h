@@ -64,6 +64,8 @@ void *handle_resolve(Handle *handle, const ResourceKind *kind, ResourceSetup set
 void *call_resource(Call *call, int index, const ResourceKind *kind, ResourceSetup setup);
 /* Makes output 0 the handle of a new anonymous resource, and returns a new reference to that. */
 void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup setup);
+/* Clears an anonymous resource when the step ends. One that may hold its own handle would otherwise never be freed. */
+void resource_end_with_step(Resource *resource, Call *call);
 /* Removes the resource from its container and clears it. */
 int handle_delete(Handle *handle, Call *call);
 

@@ -313,6 +313,7 @@ static void finish(Step *step) {
         step->options.done(step->options.owner, step);
     }
     dataflow_clear(&step->flow);
+    g_clear_pointer(&step->context.emptied_at_end, g_ptr_array_unref);
     for (int i = 0; i < step->plan->n_results; i++)
         tensor_unref(g_steal_pointer(&step->results[i]));
     object_unref(g_steal_pointer(&step->options.owner));

@@ -8,6 +8,9 @@ typedef struct Items {
     int64_t count;
 } Items;
 
+/* An item of these types can refer to the collection that holds it. */
+#define TYPES_REFERRING (TYPE(DT_RESOURCE) | TYPE(DT_VARIANT))
+
 #define ITEMS(name) _cleanup_(items_clear) Items name = {0}
 
 /* New items are NULL. The count must fit int32, which is how ops report it. */

@@ -5,7 +5,7 @@
 typedef struct Stack {
     Resource resource;
     int64_t max_size; /* Negative for no limit. */
-    bool closed;
+    bool closed, ends_with_step;
     Items items;
 } Stack;
 
@@ -31,6 +31,10 @@ static int push(Stack *stack, Call *call) {
     if (stack->max_size >= 0 && stack->items.count >= stack->max_size)
         return call_invalid(call, "Stack '%s' overflowed its max_size (%" PRId64 ")", stack->resource.id.name,
                             stack->max_size);
+    if (!stack->ends_with_step && dtype_in(call->in[1]->dtype, TYPES_REFERRING)) {
+        stack->ends_with_step = true;
+        resource_end_with_step(&stack->resource, call);
+    }
     TRY(items_append(&stack->items, call->in[1], call->status));
     return call_forward(call, 0, call->in[1]);
 }

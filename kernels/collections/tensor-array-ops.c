@@ -13,6 +13,8 @@ static int setup(Resource *resource, Call *call) {
     TensorArray *array = (TensorArray *)resource;
     array->spec = *(TensorArraySpec *)call->state;
     array->split_count = -1;
+    if (dtype_in(array->spec.dtype, TYPES_REFERRING))
+        resource_end_with_step(resource, call);
     int64_t size;
     TRY(call_input_index(call, 0, "size", &size));
     return tensor_array_resize(array, size, call->status);

@@ -59,7 +59,7 @@ def test_moving_elements(compare, rng, dtype):
                 lists.tensor_list_set_item(whole, 6, last, resize_if_index_out_of_bounds=True),
                 raw.TensorListResize(input_handle=whole, size=2),
                 raw.TensorListScatter(tensor=x, indices=[2, 1, 4, 0], element_shape=-1),
-                lists.tensor_list_scatter(x, [6, 2, 3, 4], input_handle=whole),
+                lists.tensor_list_scatter(x, [5, 2, 3, 4], input_handle=whole),
                 lists.tensor_list_concat_lists(whole, rest, dtype),
                 lists.tensor_list_push_back_batch(tf.stack([whole, rest, whole, rest]), x)[1],
                 lists.tensor_list_reserve([2], 3, dtype),
@@ -76,7 +76,7 @@ def test_moving_elements(compare, rng, dtype):
             array(dtype).unstack(x).gather([3, 0]),
             array(dtype, 3).split(x, [1, 0, 3]).concat(),
             array(dtype, 0, dynamic_size=True).scatter([4, 1, 2, 0], x).size(),
-            array(dtype, element_shape=[3]).write(2, x[0]).stack(),
+            array(element_shape=[3]).write(2, ROWS[1]).stack(),
             array(dtype, 0, element_shape=[3]).stack(),
         ]
 
@@ -196,6 +196,17 @@ def test_deep_nesting(compare):
     assert compare.on_flowd(lambda: raw.OptionalHasValue(optional=nested()))
     with pytest.raises(tf.errors.InvalidArgumentError, match="nested more than"):
         compare.on_flowd(lambda: raw.OptionalHasValue(optional=raw.ZerosLike(x=nested())))
+
+
+def test_stack_that_holds_itself_ends_with_the_step(shared_server):
+    stack = raw.StackV2(max_size=-1, elem_type=tf.resource)
+    variable = raw.VarHandleOp(dtype=tf.resource, shape=[], shared_name="escaped")
+    escape = raw.AssignVariableOp(resource=variable, value=push(stack, stack))
+    late = raw.StackPopV2(handle=raw.ReadVariableOp(resource=variable, dtype=tf.resource), elem_type=tf.resource)
+    with shared_server.session(isolate_session_state=True) as session:
+        session.run(escape)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="closed"):
+            session.run(late.op)
 
 
 def test_variants_cross_to_stock_and_back(tmp_path):
