@@ -210,8 +210,16 @@ static bool has_evident_effect(const Node *node) {
     return op && (op->flags & OP_STATEFUL) && ((op->flags & (OP_WRITES | OP_BLOCKS)) || node->def.n_outputs == 0);
 }
 
+/* TensorFlow turns such an If, Case or While into plain nodes, and so runs no unlisted effect that nothing needs. */
+static bool is_lowered_by_stock(const Node *caller) {
+    const AttrValue *value = attr_find(&caller->def, "_lower_using_switch_merge");
+    return value && value->value_case == ATTR_VALUE__VALUE_B && value->b;
+}
+
 static int collect_effects(Inliner *inliner, Body *body) {
     const FunctionDef *function = inliner->function;
+    if (function->n_control_ret == 0 && is_lowered_by_stock(inliner->site->caller))
+        return 0;
     for (size_t i = 0; i < (function->n_control_ret ?: function->n_node_def); i++) {
         Node *node = function->n_control_ret ? find_node(inliner, function->control_ret[i]->value) : inliner->body[i];
         if (!node)

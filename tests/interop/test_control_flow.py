@@ -104,6 +104,21 @@ def test_side_effects(compare, taken):
     assert compare(build, taken, steps=2) == (230 if taken else 2028)
 
 
+def test_effects_that_nothing_needs_do_not_happen(compare):
+    def build(condition):
+        variables = [tf.Variable(7, use_resource=True) for _ in range(3)]
+
+        def body(i):
+            variables[2].assign(3)
+            return i + 1
+
+        _, second = tf.cond(scalar(condition), lambda: [v.assign(1) for v in variables[:2]], lambda: [0, 0])
+        with tf.control_dependencies([tf.while_loop(lambda i: i < 3, body, [second])]):
+            return [variable.read_value() for variable in variables]
+
+    assert compare(build, True) == [7, 1, 7]
+
+
 def test_gradient_of_variables_read_in_a_loop(compare):
     def build(x):
         dense = tf.Variable(X, use_resource=True)
