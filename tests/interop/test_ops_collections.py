@@ -200,9 +200,9 @@ def test_deep_nesting(compare):
 
 def test_stack_that_holds_itself_ends_with_the_step(shared_server):
     stack = raw.StackV2(max_size=-1, elem_type=tf.resource)
-    variable = raw.VarHandleOp(dtype=tf.resource, shape=[], shared_name="escaped")
-    escape = raw.AssignVariableOp(resource=variable, value=push(stack, stack))
-    late = raw.StackPopV2(handle=raw.ReadVariableOp(resource=variable, dtype=tf.resource), elem_type=tf.resource)
+    queue = tf.FIFOQueue(1, tf.resource)
+    escape = queue.enqueue(push(stack, stack))
+    late = raw.StackPopV2(handle=queue.dequeue(), elem_type=tf.resource)
     with shared_server.session(isolate_session_state=True) as session:
         session.run(escape)
         with pytest.raises(tf.errors.InvalidArgumentError, match="closed"):
