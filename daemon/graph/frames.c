@@ -44,8 +44,6 @@ static int assign(Graph *graph, Node *node, Frame *top, GHashTable *loops, Statu
     bool needs_loop = node->role == ROLE_EXIT || node->role == ROLE_NEXT_ITERATION;
     if (needs_loop && node->frame == top)
         return status_invalid(status, "%s is not inside a loop", node->def.op_name);
-    if (node->role == ROLE_RETVAL && node->frame != top)
-        return status_invalid(status, "A tensor inside the loop '%s' cannot be fetched", node->frame->name);
     if (node->role == ROLE_LOOP_COND)
         node->frame->loop_cond = node;
 
@@ -55,7 +53,9 @@ static int assign(Graph *graph, Node *node, Frame *top, GHashTable *loops, Statu
     return node->output_frame ? 0 : -1;
 }
 
-static int check_inputs(const Node *node, Status *status) {
+static int check_inputs(const Node *node, const Frame *top, Status *status) {
+    if (node->role == ROLE_RETVAL && node->frame != top)
+        return status_invalid(status, "A tensor inside the loop '%s' cannot be fetched", node->frame->name);
     for (int i = 0; i < node->n_edges; i++) {
         const Node *input = node->edges[i].node;
         if (input->output_frame != node->frame && !node_is_immediate(input))
@@ -76,7 +76,7 @@ int graph_find_frames(Graph *graph, Status *status) {
         if (assign(graph, node, top, loops, status) < 0)
             return status_blame_node(status, node->def.name);
     GRAPH_FOREACH (node, graph)
-        if (check_inputs(node, status) < 0)
+        if (check_inputs(node, top, status) < 0)
             return status_blame_node(status, node->def.name);
     return (int)g_hash_table_size(loops) + 1;
 }
