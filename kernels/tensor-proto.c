@@ -80,11 +80,11 @@ static int read_values(Tensor *tensor, const TensorProto *proto, Status *status)
     size_t size = dtype_size(tensor->dtype), total = tensor_bytes(tensor);
     char *data = tensor->data;
     for (int64_t i = 0; i < given; i++)
-        if (tensor->dtype == DT_STRING)
+        if (proto->dtype == DT_STRING)
             TRY(tensor_set_string(tensor, i, proto->string_val[i].data, proto->string_val[i].len, status));
-        else if (tensor->dtype == DT_VARIANT)
+        else if (proto->dtype == DT_VARIANT)
             TRY(variant_decode(tensor, i, proto->variant_val[i].data, proto->variant_val[i].len, status));
-        else if (tensor->dtype == DT_RESOURCE)
+        else if (proto->dtype == DT_RESOURCE)
             tensor_set_object(tensor, i, handle_from_proto(proto->resource_handle_val[i]));
         else
             memcpy(data + i * size, (const char *)list.values + i * list.stride, size);

@@ -88,10 +88,11 @@ static int lock_all(Call *call, Variable *const *variables, int count, VariableA
     Variable *sorted[VARIABLE_ACCESS_MAX];
     memcpy(sorted, variables, count * sizeof *sorted);
     qsort(sorted, count, sizeof *sorted, compare_addresses);
+    for (int i = 1; i < count; i++)
+        if (sorted[i] == sorted[i - 1])
+            return call_invalid(call, "Variable %s is given twice", sorted[i]->resource.id.name);
     access->writing = true;
     for (int i = 0; i < count; i++) {
-        if (i > 0 && sorted[i] == sorted[i - 1])
-            return call_invalid(call, "Variable %s is given twice", sorted[i]->resource.id.name);
         g_rw_lock_writer_lock(&sorted[i]->resource.lock);
         access->variables[access->count++] = object_ref(sorted[i]);
     }
