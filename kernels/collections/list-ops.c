@@ -118,8 +118,8 @@ OP_TABLE({"EmptyTensorList", "element_shape: shape_type, max_num_elements: int32
          {"TensorListPopBack",
           "input_handle: variant, element_shape: int32 -> output_handle: variant, tensor: element_dtype",
           .flags = OP_WRITES, .cpu = pop_back_cpu},
-         {"TensorListGetItem", "input_handle: variant, index: int32, element_shape: int32 -> item: element_dtype",
-          .cpu = get_item_cpu},
+         {"TensorListGetItem", "input_handle: variant, index: int32, element_shape: Tshape -> item: element_dtype",
+          "Tshape: index = int32", .cpu = get_item_cpu},
          {"TensorListSetItem", "input_handle: variant, index: int32, item: element_dtype -> output_handle: variant",
           "resize_if_index_out_of_bounds: bool = false", .flags = OP_WRITES, OP_STATE(bool, set_item_init),
           .cpu = set_item_cpu});
