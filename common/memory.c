@@ -118,7 +118,7 @@ void *memory_alloc(size_t size, Status *status) {
         return refuse(size, status);
 
     void *block = NULL;
-    size_t now_used = used += bytes;
+    size_t now_used = atomic_fetch_add(&used, bytes) + bytes;
     if (now_used <= limit)
         block = take_shared(size_class, now_used) ?: system_alloc(bytes);
     if (block)

@@ -17,12 +17,16 @@ static bool has_channels_last(const Node *node) {
 }
 
 static Node *product_before(const Node *bias) {
-    Node *product = is_op(bias, "BiasAdd") && bias->def.output_types[0] == DT_FLOAT && has_channels_last(bias) ? sole_input(bias) : NULL;
-    return product && (is_op(product, "MatMul") || (is_op(product, "Conv2D") && has_channels_last(product))) ? product : NULL;
+    Node *product = is_op(bias, "BiasAdd") && bias->def.output_types[0] == DT_FLOAT && has_channels_last(bias)
+                        ? sole_input(bias)
+                        : NULL;
+    return product && (is_op(product, "MatMul") || (is_op(product, "Conv2D") && has_channels_last(product))) ? product
+                                                                                                             : NULL;
 }
 
 static void fuse(Graph *graph, Node *product, Node *bias, Node *last) {
-#define BYTES(text) {sizeof(text) - 1, (uint8_t *)(text)}
+#define BYTES(text) \
+    { sizeof(text) - 1, (uint8_t *)(text) }
     static ProtobufCBinaryData steps[] = {BYTES("BiasAdd"), BYTES("Relu")};
     static int32_t one_float[] = {DT_FLOAT};
     static AttrList with_bias = {PROTOBUF_C_MESSAGE_INIT(&attr_list__descriptor), .n_s = 1, .s = steps},

@@ -3,4 +3,4 @@
 #include "daemon/master/master.h"
 
 /* The handler of CreateSession: finds the devices, places the graph, and opens a worker session on each other task. */
-int create_session(void *master, RpcCall *call, const void *request, Status *status);
+int create_session(void *service, RpcCall *call, const void *message, Status *status);

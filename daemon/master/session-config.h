@@ -11,4 +11,4 @@ typedef struct SessionOptions {
 } SessionOptions;
 
 /* As protobuf merges messages: whatever `config` sets to a value other than zero wins. `config` may be NULL. */
-SessionOptions session_options_merge(SessionOptions defaults, const ConfigProto *config);
+SessionOptions session_options_merge(SessionOptions options, const ConfigProto *config);

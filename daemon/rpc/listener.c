@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -74,6 +75,10 @@ static void warn(Listener *listener, const char *client, const char *reason) {
     log_warning("Refused %s: %s", client, reason);
 }
 
+static bool has_hung_up(int fd) {
+    return poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) > 0;
+}
+
 static void judge(void *item, void *context) {
     g_autofree Arrival *arrival = item;
     Listener *listener = context;
@@ -91,7 +96,8 @@ static void judge(void *item, void *context) {
     g_mutex_lock(&listener->lock);
     if (!refusal.code && !count_socket(&listener->admitted, arrival->fd))
         status_set(&refusal, STATUS_RESOURCE_EXHAUSTED, "flowd already has %zu connections", listener->admitted.limit);
-    if (refusal.code)
+    /* A port probe has hung up by now, and is not worth a warning. */
+    if (refusal.code && !has_hung_up(arrival->fd))
         warn(listener, client, refusal.message);
     bool keep =
         !refusal.code || (refusal.code == STATUS_PERMISSION_DENIED && count_socket(&listener->refused, arrival->fd));

@@ -9,4 +9,4 @@ int remote_tensor_receive(Task *task, const Cluster *cluster, int64_t step_id, C
                           size_t name_length, const char *key);
 
 /* The handler of RecvTensor. */
-int remote_tensor_serve(Task *task, RpcCall *call, const void *request, Status *status);
+int remote_tensor_serve(Task *task, RpcCall *call, const void *message, Status *status);

@@ -60,7 +60,9 @@ class Cluster(contextlib.ExitStack):
             return tf.distribute.Server(self.addresses, job, task)
         if kind == "flowd":
             port = int(self.addresses[job][task].split(":")[1])
-            return self.enter_context(Flowd(self.directory, *self.flags, cluster=self.spec, job=job, task=task, port=port))
+            return self.enter_context(
+                Flowd(self.directory, *self.flags, cluster=self.spec, job=job, task=task, port=port)
+            )
         onednn = {"stock-process": "0", "stock-onednn": "1"}[kind]
         return self.enter_context(StockProcess(self.addresses, job, task, TF_ENABLE_ONEDNN_OPTS=onednn))
 

@@ -74,7 +74,9 @@ def test_what_grappler_fuses(tmp_path, kind):
         scale, offset, mean = (models.weights(name, 4) for name in ("scale", "offset", "mean"))
         convolved = [tf.nn.conv2d(images, models.weights(f"c{i}", 3, 3, 3, 4), 1, "SAME") for i in range(2)]
         outputs.append(tf.nn.relu(tf.nn.bias_add(convolved[0], offset)))
-        outputs.append(tf.nn.relu(tf.nn.fused_batch_norm(convolved[1], scale, offset, mean, scale**2, is_training=False)[0]))
+        outputs.append(
+            tf.nn.relu(tf.nn.fused_batch_norm(convolved[1], scale, offset, mean, scale**2, is_training=False)[0])
+        )
         fetches = [output + 1 for output in outputs]
         rng = np.random.default_rng(0)
         feeds = {tensor: rng.standard_normal(tensor.shape, np.float32) for tensor in (rows, images)}
@@ -104,7 +106,9 @@ def test_branches_across_tasks(same_as_stock, version):
         return branch
 
     with control_flow(version):
-        nested = tf.cond(choice > 0, lambda: tf.cond(choice > 1, on(OTHER_PS, 3.0), on(WORKER, 5.0)), on(OTHER_WORKER, 7.0))
+        nested = tf.cond(
+            choice > 0, lambda: tf.cond(choice > 1, on(OTHER_PS, 3.0), on(WORKER, 5.0)), on(OTHER_WORKER, 7.0)
+        )
         with tf.control_dependencies([nested]):
             case = tf.switch_case(choice, [on(PS, 11.0), on(OTHER_WORKER, 13.0)])
         same_as_stock([nested, case, tf.gradients(nested, x)], *({choice: value} for value in (0, 1, 2)))
@@ -255,7 +259,7 @@ def test_placement(tmp_path):
 
     with Cluster(tmp_path, "--cpu-devices=2", ps=["flowd"] * 2, worker=["flowd"]) as cluster:
         with pytest.raises(tf.errors.InvalidArgumentError, match="Cannot assign a device for operation soft"):
-            cluster.worker[0].session().run(x, {x: 1})
+            cluster.worker[0].session().run(partial, {x: 1})
         metadata = tf.RunMetadata()
         with cluster.worker[0].session(allow_soft_placement=True) as session:
             assert len(session.list_devices()) == 6
@@ -263,7 +267,9 @@ def test_placement(tmp_path):
             fetches = [by_resource, partial, colocated, soft, tf.tan(x, name="free")]
             session.run(fetches, {x: 1}, tf.RunOptions(output_partition_graphs=True), metadata)
     placed = {node.name: node.device for graph in metadata.partition_graphs for node in graph.node if node.op[0] != "_"}
-    assert [placed[name].replace("/replica:0", "") for name in ("by_resource", "partial", "colocated", "soft", "free")] == [
+    assert [
+        placed[name].replace("/replica:0", "") for name in ("by_resource", "partial", "colocated", "soft", "free")
+    ] == [
         "/job:ps/task:1/device:CPU:1",
         "/job:ps/task:0/device:CPU:0",
         "/job:ps/task:1/device:CPU:1",

@@ -1,8 +1,22 @@
 """Clients omit default attributes and name outputs, so each row must say what TensorFlow's registry says."""
 
+import base64
+
 from google.protobuf import json_format
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.framework import op_def_registry
+
+
+def parse_signature(signature):
+    def encode(key, value):
+        """flowctl shows bytes as text, and protobuf's JSON wants base64."""
+        if isinstance(value, dict):
+            return {name: encode(name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [encode(key, item) for item in value]
+        return base64.b64encode(value.encode()).decode() if key == "s" else value
+
+    return json_format.ParseDict(encode("", signature), op_def_pb2.OpDef(), ignore_unknown_fields=True)
 
 
 def arguments(definitions):
@@ -17,7 +31,7 @@ def test_signatures_match_tensorflow(shared_server):
     rows = shared_server.json("ops")["ops"]
     differences = []
     for row in rows:
-        ours, theirs = json_format.ParseDict(row["signature"], op_def_pb2.OpDef()), op_def_registry.get(row["name"])
+        ours, theirs = parse_signature(row["signature"]), op_def_registry.get(row["name"])
         if theirs is None:
             differences.append(f"{row['name']} is not an op")
             continue

@@ -117,7 +117,7 @@ def test_deep_nesting_is_refused(master):
 
 def test_damaged_requests(master, rng):
     x = tf.placeholder(tf.float32, [2, 3], name="x")
-    scale = tf.function(lambda value: value * tf.Variable.read_value(variable))
+    scale = tf.function(lambda value: value * variable)
     variable = tf.Variable(np.ones(3, np.float32))
     loop = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.cond(i > 0, lambda: scale(y), lambda: y)), (0, x))
     with tf.control_dependencies([variable.initializer]):

@@ -203,7 +203,7 @@ def test_errors_name_their_cause(shared_server):
         with tf.device("/job:nowhere"):
             tf.constant(1, name="lost")
         with pytest.raises(tf.errors.InvalidArgumentError, match="Cannot assign a device for operation lost"):
-            session.run(unfed, {unfed: [1, 2]})
+            session.run(-unfed, {unfed: [1, 2]})
 
 
 def test_tracing(shared_server):

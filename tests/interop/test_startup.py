@@ -91,7 +91,10 @@ HERE = "localhost:0"
     ("config", "members"),
     [
         ({"cluster": {"ps": [HERE], "worker": ["a:1"]}, "task": {"type": "ps", "index": 0}}, "*ps/0 worker/0"),
-        ({"cluster": {"worker": ["a.example.:1", HERE]}, "task": {"type": "worker", "index": "1"}}, "worker/0 *worker/1"),
+        (
+            {"cluster": {"worker": ["a.example.:1", HERE]}, "task": {"type": "worker", "index": "1"}},
+            "worker/0 *worker/1",
+        ),
         ({"cluster": {"w": {"10": HERE, "2": "[fd00::2]:1"}}, "task": {"type": "w", "index": 10}}, "w/2 *w/10"),
         ({"cluster": {"w": [None, HERE]}, "task": {"type": "w", "index": 1.0}}, "*w/1"),
         ({"cluster": {"ps": [], "My-job_2": [HERE]}, "task": {"type": "My-job_2", "trial": 3}, "x": 1}, "*My-job_2/0"),

@@ -67,7 +67,10 @@ def test_deleting_sessions(worker):
     assert code == "ABORTED" and "Session handle is not found" in details
     assert legacy.add(1.0) == 1
     worker("DeregisterGraph", field(1, legacy.graph))
-    assert worker.error("RunGraph", legacy.request(1)) == ("ABORTED", f"Graph handle is not found: {legacy.graph.decode()}")
+    assert worker.error("RunGraph", legacy.request(1)) == (
+        "ABORTED",
+        f"Graph handle is not found: {legacy.graph.decode()}",
+    )
 
 
 def test_a_server_def_names_the_task(worker):
