@@ -52,6 +52,11 @@ daemon_sources = \
 	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
 	daemon/rpc/server.c daemon/rpc/server.h \
 	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \
+	daemon/service/config-file.c daemon/service/config-file.h \
+	daemon/service/daemon.c daemon/service/daemon.h \
+	daemon/service/limits.c daemon/service/limits.h \
+	daemon/service/setting.c daemon/service/setting.h \
+	daemon/service/sockets.c daemon/service/sockets.h \
 	daemon/settings.c daemon/settings.h \
 	daemon/state-dir.c daemon/state-dir.h \
 	daemon/task/remote-tensor.c daemon/task/remote-tensor.h \

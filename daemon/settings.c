@@ -1,185 +1,282 @@
 #include "daemon/settings.h"
 
-#include <math.h>
-#include <omp.h>
+#include <errno.h>
 #include <unistd.h>
 
+#include "daemon/log.h"
+#include "daemon/rpc/admission.h"
+#include "daemon/service/config-file.h"
+#include "daemon/service/limits.h"
+#include "daemon/service/setting.h"
+
+#define SYSTEM_CONFIG "/etc/flowd/flowd.conf"
+#define SYSTEM_CLUSTER "/etc/flowd/cluster.json"
 #define DEFAULT_PEER_TIMEOUT 60
 #define DEFAULT_MEMORY_PERCENT 90
 
-typedef enum Kind { TEXT, LIST, PATHS, FLAG, INTEGER, BYTES, NUMBER } Kind;
-
-typedef struct Setting {
-    const char *name;
-    Kind kind;
-    size_t offset;
-    const char *placeholder, *help;
-    double least, most;
-} Setting;
-
 #define AT(field) offsetof(Settings, field)
 
+/* A new row also needs a paragraph in flowd(8), and its name in flowd.conf(5) unless it is COMMAND_LINE. */
 static const Setting table[] = {
-    {"cluster_spec", TEXT, AT(cluster_spec), "SPEC", "The cluster, as in 'ps|a:2222,worker|b:2222;c:2222'"},
-    {"cluster-file", TEXT, AT(cluster_file), "FILE", "The cluster, in the format of TF_CONFIG"},
-    {"job_name", TEXT, AT(job), "JOB", "This task's job"},
-    {"task_id", INTEGER, AT(task_id), "INDEX", "This task's index in its job (default: 0)", 0, INT32_MAX},
-    {"data-dir", PATHS, AT(data_dirs), "DIR", "Where graphs may read and write files; repeatable"},
-    {"state-dir", TEXT, AT(state_dir), "DIR", "flowd's own directory, one for each task"},
-    {"listen", LIST, AT(listen), "HOST", "Listen here instead of on the task's own address; :: is everywhere"},
-    {"allow", LIST, AT(allow), "HOST|CIDR", "Also admit callers from here; repeatable"},
-    {"peer-timeout", NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)", 1,
-     1e6},
-    {"threads", INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
-    {"cpu-devices", INTEGER, AT(cpu_devices), "N", "How many CPU devices the task has (default: 1)", 1, 1024},
-    {"memory-limit", BYTES, AT(memory_limit), "SIZE", "For tensors and graphs, as in 8G (default: 90% of memory)",
-     1 << 20, 1e15},
-    {"isa", TEXT, AT(isa), "SET", "baseline, avx2 or avx512 (default: the processor's best)"},
-    {"gpu-memory-fraction", NUMBER, AT(session.gpu_memory_fraction), "F", "Default per_process_gpu_memory_fraction", 0,
-     1},
-    {"operation-timeout-ms", INTEGER, AT(session.operation_timeout_ms), "MS", "Default operation_timeout_in_ms", 0,
-     INT32_MAX},
-    {"soft-placement", FLAG, AT(session.soft_placement), NULL, "Turn on allow_soft_placement for all sessions"},
-    {"isolate-sessions", FLAG, AT(session.isolate), NULL, "Turn on isolate_session_state for all sessions"},
-    {"version", FLAG, AT(show_version), NULL, "Print the version"},
+    {"instance", SETTING_TEXT, AT(instance), "JOB-INDEX", "This task, as in worker-2; by default set up in /etc/flowd",
+     .scope = COMMAND_LINE},
+    {"config", SETTING_PATH, AT(config), "FILE", "Settings, in the format of flowd.conf(5)", .scope = COMMAND_LINE},
+    {"cluster_spec", SETTING_TEXT, AT(cluster_spec), "SPEC", "The cluster, as in 'ps|a:2222,worker|b:2222;c:2222'",
+     .scope = COMMAND_LINE},
+    {"job_name", SETTING_TEXT, AT(job), "JOB", "This task's job", .scope = COMMAND_LINE},
+    {"task_id", SETTING_INTEGER, AT(task_id), "INDEX", "This task's index in its job (default: 0)", 0, INT32_MAX,
+     .scope = COMMAND_LINE},
+    {"cluster-file", SETTING_PATH, AT(cluster_file), "FILE", "The cluster, in the format of TF_CONFIG",
+     .scope = RELOADABLE},
+    {"data-dir", SETTING_PATHS, AT(data_dirs), "DIR", "Where graphs may read and write files; repeatable"},
+    {"state-dir", SETTING_PATH, AT(state_dir), "DIR", "flowd's own directory, one for each task"},
+    {"listen", SETTING_LIST, AT(listen), "HOST", "Listen here instead of on the task's own address; :: is everywhere"},
+    {"allow", SETTING_LIST, AT(allow), "HOST|CIDR", "Also admit callers from here; repeatable", .scope = RELOADABLE,
+     .check = admission_check_syntax},
+    {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
+     1, 1e6},
+    {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
+    {"cpu-devices", SETTING_INTEGER, AT(cpu_devices), "N", "How many CPU devices the task has (default: 1)", 1, 1024},
+    {"memory-limit", SETTING_BYTES, AT(memory_limit), "SIZE",
+     "For tensors and graphs, as in 8G (default: 90% of memory)", 1 << 20, 1e15},
+    {"isa", SETTING_TEXT, AT(isa), "SET", "baseline, avx2 or avx512 (default: the processor's best)"},
+    {"log-level", SETTING_TEXT, AT(log_level), "LEVEL", "error, warning, info or debug (default: info)",
+     .scope = RELOADABLE, .check = log_level_parse},
+    {"gpu-memory-fraction", SETTING_NUMBER, AT(session.gpu_memory_fraction), "F",
+     "Default per_process_gpu_memory_fraction", 0, 1},
+    {"operation-timeout-ms", SETTING_INTEGER, AT(session.operation_timeout_ms), "MS", "Default operation_timeout_in_ms",
+     0, INT32_MAX},
+    {"soft-placement", SETTING_FLAG, AT(session.soft_placement), NULL, "Turn on allow_soft_placement for all sessions"},
+    {"isolate-sessions", SETTING_FLAG, AT(session.isolate), NULL, "Turn on isolate_session_state for all sessions"},
+    {"check-config", SETTING_FLAG, AT(check_config), NULL, "Check the settings and the cluster, and exit",
+     .scope = COMMAND_LINE},
+    {"version", SETTING_FLAG, AT(show_version), NULL, "Print the version", .scope = COMMAND_LINE},
 };
 
-static double unit_of(const char *suffix) {
-    static const char units[] = "KMGT";
-    const char *unit = *suffix ? strchr(units, g_ascii_toupper(*suffix)) : NULL;
-    const char *rest = unit ? suffix + 1 : suffix;
-    if (*rest && g_ascii_strcasecmp(rest, "B") != 0 && g_ascii_strcasecmp(rest, "iB") != 0 &&
-        g_ascii_strcasecmp(rest, "i") != 0)
-        return NAN;
-    return unit ? pow(1024, (double)(unit - units + 1)) : 1;
+#define FOR_EACH_SETTING(setting) for (const Setting *setting = table; setting < table + G_N_ELEMENTS(table); setting++)
+
+/* What was given, before any of it is applied. */
+typedef struct Sources {
+    GArray *flags, *lines; /* ConfigLine */
+    const char *file;
+    bool uses_system_files;
+} Sources;
+
+static void sources_clear(Sources *sources) {
+    g_array_unref(sources->flags);
+    g_array_unref(sources->lines);
 }
 
-static int set_number(const Setting *setting, void *field, const char *text, Status *status) {
-    char *end;
-    double number = g_ascii_strtod(text, &end);
-    number *= end == text ? NAN : setting->kind == BYTES ? unit_of(end) : *end ? NAN : 1;
-    if (!(number >= setting->least && number <= setting->most) || (setting->kind == INTEGER && number != floor(number)))
-        return status_invalid(status, "--%s is '%s', but must be %s from %.0f to %.0f", setting->name, text,
-                              setting->kind == INTEGER ? "a whole number"
-                              : setting->kind == BYTES ? "a size, such as 512M or 8G,"
-                                                       : "a number",
-                              setting->least, setting->most);
-    if (setting->kind == NUMBER)
-        *(double *)field = number;
-    else
-        *(int64_t *)field = (int64_t)number;
-    return 0;
+static const Setting *find(const char *name) {
+    FOR_EACH_SETTING (setting)
+        if (g_str_equal(setting->name, name))
+            return setting;
+    return NULL;
 }
 
-static void append(char ***list, const char *text, bool split) {
-    g_auto(GStrv) items = g_strsplit(text, ",", split ? -1 : 1);
-    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    if (*list)
-        g_strv_builder_addv(builder, (const char **)*list);
-    for (size_t i = 0; items[i]; i++)
-        g_strv_builder_add(builder, split ? g_strstrip(items[i]) : items[i]);
-    g_strfreev(*list);
-    *list = g_strv_builder_end(builder);
+static gboolean on_option(const char *option, const char *text, void *flags, GError **error) {
+    g_array_append_vals(flags, &(ConfigLine){.key = g_strdup(option + strlen("--")), .value = g_strdup(text)}, 1);
+    return TRUE;
 }
 
-static int set(Settings *settings, const Setting *setting, const char *text, Status *status) {
-    void *field = (char *)settings + setting->offset;
-    if (setting->kind != FLAG && !*text)
-        return status_invalid(status, "--%s is empty", setting->name);
-    switch (setting->kind) {
-    case TEXT:
-        g_free(*(char **)field);
-        *(char **)field = g_strdup(text);
-        return 0;
-    case LIST:
-    case PATHS: append(field, text, setting->kind == LIST); return 0;
-    case FLAG: *(bool *)field = true; return 0;
-    default: return set_number(setting, field, text, status);
-    }
-}
-
-static gboolean on_option(const char *option, const char *text, void *settings, GError **error) {
-    const Setting *setting = table;
-    while (!g_str_equal(setting->name, option + strlen("--")))
-        setting++;
-    STATUS(status);
-    if (set(settings, setting, text, &status) < 0)
-        g_set_error_literal(error, G_OPTION_ERROR, G_OPTION_ERROR_BAD_VALUE, status.message);
-    return !status.code;
-}
-
-static int parse_flags(Settings *settings, int argc, char **argv, Status *status) {
+static int read_flags(char **argv, GArray *flags, Status *status) {
     GOptionEntry entries[G_N_ELEMENTS(table) + 1] = {0};
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
-        entries[i] = (GOptionEntry){
-            table[i].name,         0,         table[i].kind == FLAG ? G_OPTION_FLAG_NO_ARG : G_OPTION_FLAG_FILENAME,
-            G_OPTION_ARG_CALLBACK, on_option, table[i].help,
-            table[i].placeholder};
-    GOptionGroup *group = g_option_group_new("flowd", "", "", settings, NULL);
+        entries[i] = (GOptionEntry){table[i].name,
+                                    0,
+                                    table[i].kind == SETTING_FLAG ? G_OPTION_FLAG_NO_ARG : G_OPTION_FLAG_FILENAME,
+                                    G_OPTION_ARG_CALLBACK,
+                                    on_option,
+                                    table[i].help,
+                                    table[i].placeholder};
+    GOptionGroup *group = g_option_group_new("flowd", "", "", flags, NULL);
     g_option_group_add_entries(group, entries);
     g_autoptr(GOptionContext) context = g_option_context_new(NULL);
     g_option_context_set_summary(
         context, "Serve one task of a TensorFlow cluster. Without --cluster_spec or --cluster-file, the\n"
-                 "cluster comes from the TF_CONFIG variable. See flowd(8).");
+                 "cluster comes from the TF_CONFIG variable, or with --instance from /etc/flowd. See flowd(8).");
     g_option_context_set_main_group(context, group);
     g_autoptr(GError) error = NULL;
-    if (!g_option_context_parse(context, &argc, &argv, &error))
+    g_auto(GStrv) rest = g_strdupv(argv);
+    if (!g_option_context_parse_strv(context, &rest, &error))
         return status_invalid(status, "%s", error->message);
-    return argc > 1 ? status_invalid(status, "Unexpected argument '%s'", argv[1]) : 0;
+    return rest[1] ? status_invalid(status, "Unexpected argument '%s'", rest[1]) : 0;
 }
 
-static Cluster *read_cluster(const Settings *settings, Identity *self, Status *status) {
-    const char *variable = g_getenv("TF_CONFIG");
+static int apply_flags(Settings *settings, const GArray *flags, Status *status) {
+    for (size_t i = 0; i < flags->len; i++) {
+        const ConfigLine *flag = &g_array_index(flags, ConfigLine, i);
+        TRY(setting_assign(find(flag->key), settings, flag->value, NULL, status));
+    }
+    return 0;
+}
+
+static int apply_line(Settings *settings, const ConfigLine *line, const char *file, Status *status) {
+    const Setting *setting = find(line->key);
+    if (!setting)
+        status_invalid(status, "Unknown setting '%s'; flowd.conf(5) lists the keys for KEY = VALUE", line->key);
+    else if (setting->scope == COMMAND_LINE)
+        status_invalid(status, "--%s works only on the command line", line->key);
+    else if (setting_assign(setting, settings, line->value, file, status) == 0)
+        return 0;
+    return status_prefix(status, "%s:%d", file, line->number);
+}
+
+static int apply_section(Settings *settings, const Sources *sources, const char *section, Status *status) {
+    for (size_t i = 0; i < sources->lines->len; i++) {
+        const ConfigLine *line = &g_array_index(sources->lines, ConfigLine, i);
+        if (g_strcmp0(line->section, section) == 0)
+            TRY(apply_line(settings, line, sources->file, status));
+    }
+    return 0;
+}
+
+static const char *tf_config_variable(void) {
+    const char *text = g_getenv("TF_CONFIG");
+    return text && *text ? text : NULL;
+}
+
+/* A flowd that is told its cluster has nothing to do with the system's. A mistake in another task's section counts. */
+static int read_file(Sources *sources, const Settings *flags, Status *status) {
+    sources->uses_system_files = (flags->instance || flags->check_config) && !flags->cluster_spec &&
+                                 !flags->cluster_file && !tf_config_variable();
+    sources->file = flags->config;
+    if (!sources->file && sources->uses_system_files && (access(SYSTEM_CONFIG, F_OK) == 0 || errno != ENOENT))
+        sources->file = SYSTEM_CONFIG;
+    if (sources->file)
+        TRY(config_file_read(sources->file, sources->lines, status));
+    _cleanup_(settings_clear) Settings scratch = {0};
+    for (size_t i = 0; i < sources->lines->len; i++)
+        TRY(apply_line(&scratch, &g_array_index(sources->lines, ConfigLine, i), sources->file, status));
+    return 0;
+}
+
+/* The last hyphen counts, since job names may have some. */
+static bool split_instance(const char *name, Identity *ret) {
+    const char *hyphen = strrchr(name, '-');
+    if (!hyphen || hyphen == name || !g_ascii_isdigit(hyphen[1]) || (hyphen[1] == '0' && hyphen[2]) ||
+        !g_ascii_string_to_signed(hyphen + 1, 10, 0, INT32_MAX, &ret->index, NULL))
+        return false;
+    ret->job = g_strndup(name, hyphen - name);
+    return true;
+}
+
+static void identity_clear(Identity *identity) {
+    g_free(identity->job);
+}
+
+static int identify(const Settings *flags, Identity *ret, Status *status) {
+    if (flags->instance && (flags->job || flags->task_id >= 0))
+        return status_invalid(status, "Give either --instance, or --job_name and --task_id");
+    *ret = (Identity){g_strdup(flags->job), flags->task_id};
+    if (flags->instance && !split_instance(flags->instance, ret))
+        return status_invalid(status, "The instance '%s' is not JOB-INDEX, such as worker-2", flags->instance);
+    return 0;
+}
+
+static Cluster *read_cluster(const Settings *settings, const Sources *sources, Identity *self, Status *status) {
+    const char *file = settings->cluster_file ?: sources->uses_system_files ? SYSTEM_CLUSTER : NULL;
+    const char *variable = tf_config_variable();
     g_autofree char *text = NULL;
     g_autoptr(GError) error = NULL;
     gsize size;
-    if (settings->cluster_spec && settings->cluster_file) {
-        status_invalid(status, "Give only one of --cluster_spec and --cluster-file");
-    } else if (settings->cluster_spec) {
+    if (settings->cluster_spec) {
         Cluster *cluster = cluster_from_spec(settings->cluster_spec, status);
         if (cluster)
             return cluster;
         status_prefix(status, "--cluster_spec");
-    } else if (settings->cluster_file) {
-        if (g_file_get_contents(settings->cluster_file, &text, &size, &error))
-            return tf_config_parse(text, size, settings->cluster_file, self, status);
-        status_invalid(status, "--cluster-file: %s", error->message);
-    } else if (variable && *variable) {
+    } else if (file) {
+        if (g_file_get_contents(file, &text, &size, &error))
+            return tf_config_parse(text, size, file, self, status);
+        status_invalid(status, "Cannot read the cluster (see flowd-cluster.json(5)): %s", error->message);
+    } else if (variable) {
         return tf_config_parse(variable, strlen(variable), "TF_CONFIG", self, status);
     } else {
-        status_invalid(status, "No cluster is given: use --cluster_spec, --cluster-file or TF_CONFIG (see --help)");
+        status_invalid(status,
+                       "No cluster is given: use --cluster_spec, --cluster-file, --instance or TF_CONFIG (see --help)");
     }
     return NULL;
 }
 
-int settings_parse(Settings *settings, int argc, char **argv, Status *status) {
+/* From the weakest source to the strongest. The cluster may complete `self`. */
+static int combine(Settings *settings, const Sources *sources, Identity *self, Status *status) {
+    settings_clear(settings);
     *settings = (Settings){
-        .task_id = -1,
-        .threads = omp_get_num_procs(),
+        .threads = limit_of_cores(),
         .cpu_devices = 1,
-        .memory_limit = sysconf(_SC_PHYS_PAGES) / 100 * DEFAULT_MEMORY_PERCENT * sysconf(_SC_PAGESIZE),
+        .memory_limit = limit_of_memory() / 100 * DEFAULT_MEMORY_PERCENT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
     };
-    TRY(parse_flags(settings, argc, argv, status));
-    if (settings->show_version)
+    TRY(apply_section(settings, sources, NULL, status));
+    if (self->job) {
+        g_autofree char *instance = g_strdup_printf("%s-%d", self->job, (int)MAX(self->index, 0));
+        TRY(apply_section(settings, sources, self->job, status));
+        TRY(apply_section(settings, sources, instance, status));
+    }
+    TRY(apply_flags(settings, sources->flags, status));
+    return (settings->cluster = read_cluster(settings, sources, self, status)) ? 0 : -1;
+}
+
+/* Not an error, or taking a task out of the cluster would keep the others from starting. */
+static void warn_of_stray_sections(const Sources *sources, const Cluster *cluster) {
+    const char *previous = NULL;
+    for (size_t i = 0; i < sources->lines->len; i++) {
+        const ConfigLine *line = &g_array_index(sources->lines, ConfigLine, i);
+        _cleanup_(identity_clear) Identity task = {0};
+        STATUS(absent);
+        if (g_strcmp0(line->section, previous) != 0 && !cluster_job(cluster, line->section, &absent) &&
+            !(split_instance(line->section, &task) && cluster_task(cluster, task.job, task.index, &absent)))
+            log_warning("%s:%d has no effect: [%s] is neither a job nor a task of the cluster", sources->file,
+                        line->number, line->section);
+        previous = line->section;
+    }
+}
+
+int settings_load(Settings *settings, char **argv, Status *status) {
+    *settings = (Settings){0};
+    _cleanup_(sources_clear) Sources sources = {config_lines_new(), config_lines_new()};
+    _cleanup_(settings_clear) Settings flags = {.task_id = -1};
+    _cleanup_(identity_clear) Identity self = {0};
+    TRY(read_flags(argv, sources.flags, status));
+    TRY(apply_flags(&flags, sources.flags, status));
+    if ((settings->show_version = flags.show_version))
         return 0;
-    Identity self = {settings->job, settings->task_id};
-    settings->cluster = read_cluster(settings, &self, status);
-    settings->job = self.job;
-    if (!settings->cluster)
-        return -1;
+    if (flags.cluster_spec && flags.cluster_file)
+        return status_invalid(status, "Give only one of --cluster_spec and --cluster-file");
+    TRY(identify(&flags, &self, status));
+    TRY(read_file(&sources, &flags, status));
+
+    bool knew_self = self.job && self.index >= 0;
+    TRY(combine(settings, &sources, &self, status));
+    if (!knew_self && sources.file) /* Only now is it known which sections apply. */
+        TRY(combine(settings, &sources, &self, status));
+    warn_of_stray_sections(&sources, settings->cluster);
     if (!self.job)
-        return status_invalid(status, "This task's job is not given: use --job_name");
-    return (settings->self = cluster_task(settings->cluster, self.job, MAX(self.index, 0), status)) ? 0 : -1;
+        return settings->check_config ? 0 : status_invalid(status, "This task's job is not given: use --job_name");
+    g_free(settings->job);
+    settings->job = g_steal_pointer(&self.job);
+    settings->task_id = MAX(self.index, 0);
+    return (settings->self = cluster_task(settings->cluster, settings->job, settings->task_id, status)) ? 0 : -1;
+}
+
+char *settings_take_reloadable(Settings *settings, Settings *fresh) {
+    g_autoptr(GString) unapplied = g_string_new(NULL);
+    FOR_EACH_SETTING (setting) {
+        if (setting->scope == RELOADABLE)
+            setting_swap(setting, settings, fresh);
+        else if (!setting_equal(setting, settings, fresh))
+            g_string_append_printf(unapplied, "%s%s", unapplied->len ? ", " : "", setting->name);
+    }
+    Cluster *old = settings->cluster;
+    settings->cluster = fresh->cluster;
+    settings->self = g_steal_pointer(&fresh->self);
+    fresh->cluster = old;
+    return unapplied->len ? g_strdup(unapplied->str) : NULL;
 }
 
 void settings_clear(Settings *settings) {
-    for (const Setting *setting = table; setting < table + G_N_ELEMENTS(table); setting++) {
-        void *field = (char *)settings + setting->offset;
-        if (setting->kind == TEXT)
-            g_free(*(char **)field);
-        else if (setting->kind == LIST || setting->kind == PATHS)
-            g_strfreev(*(char ***)field);
+    FOR_EACH_SETTING (setting) {
+        setting_clear(setting, settings);
     }
-    object_unref(settings->cluster);
+    object_unref(g_steal_pointer(&settings->cluster));
 }

@@ -1,4 +1,4 @@
-/* Everything that can be set when flowd starts, parsed once. flowd(8) describes each. */
+/* Everything that can be set, by a flag or in flowd.conf, from one table. flowd(8) describes each setting. */
 #pragma once
 
 #include "daemon/cluster/tf-config.h"
@@ -6,17 +6,21 @@
 
 typedef struct Settings {
     Cluster *cluster;
-    const ClusterTask *self;
+    const ClusterTask *self; /* NULL only with --version, or with --check-config for no particular task. */
     char *job;
 
-    char *cluster_spec, *cluster_file, *state_dir, *isa;
+    char *instance, *config, *cluster_spec, *cluster_file, *state_dir, *isa, *log_level;
     char **data_dirs, **listen, **allow;
     int64_t task_id, threads, cpu_devices, memory_limit;
     double peer_timeout;
     SessionOptions session;
-    bool show_version;
+    bool check_config, show_version;
 } Settings;
 
-/* Prints the help and exits if that is asked for. */
-int settings_parse(Settings *settings, int argc, char **argv, Status *status);
+/* Reads the flags and the files that they lead to. Prints the help and exits if that is asked for. `settings` must be
+ * cleared after a failure too. */
+int settings_load(Settings *settings, char **argv, Status *status);
+/* Exchanges the cluster and the reloadable settings with those of `fresh`. Returns the names of the other settings that
+ * differ, or NULL if none does. */
+char *settings_take_reloadable(Settings *settings, Settings *fresh);
 void settings_clear(Settings *settings);

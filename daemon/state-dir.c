@@ -9,6 +9,8 @@
 
 /* The address is part of the name because two clusters on one host usually both have a worker 0. */
 static char *default_path(const Settings *settings) {
+    if (settings->instance && g_getenv("STATE_DIRECTORY")) /* From the unit. */
+        return g_strdup(g_getenv("STATE_DIRECTORY"));
     g_autofree char *name = g_strdup_printf("%s-%d@%s", settings->job, settings->self->index, settings->self->address);
     return g_build_filename(g_get_user_state_dir(), "flowd", name, NULL);
 }

@@ -1,5 +1,7 @@
 man_pages = $(patsubst $(srcdir)/%.scd,%,$(wildcard $(srcdir)/man/*.scd))
 man1_MANS = $(filter %.1,$(man_pages))
+man5_MANS = $(filter %.5,$(man_pages))
+man7_MANS = $(filter %.7,$(man_pages))
 man8_MANS = $(filter %.8,$(man_pages))
 
 man/%: man/%.scd

@@ -48,13 +48,15 @@ static int add_task(Cluster *cluster, ClusterJob *job, int64_t index, const json
     return cluster_add_task(cluster, job, index, trimmed, status);
 }
 
-static int add_job(Cluster *cluster, const char *name, json_t *tasks, const Identity *self, Status *status) {
+/* `addressee` is the task that the text was written for, if it says so. */
+static int add_job(Cluster *cluster, const char *name, json_t *tasks, const Identity *addressee, Status *status) {
     ClusterJob *job = cluster_add_job(cluster, name, status);
     if (!job)
         return -1;
     /* With dynamic workers, Kubeflow tells a ps only its own address, in a list, but gives it its real index. */
-    if (json_array_size(tasks) == 1 && g_strcmp0(name, self->job) == 0 && g_ascii_strcasecmp(name, "ps") == 0)
-        return add_task(cluster, job, MAX(self->index, 0), json_array_get(tasks, 0), status);
+    if (json_array_size(tasks) == 1 && addressee && g_strcmp0(name, addressee->job) == 0 &&
+        g_ascii_strcasecmp(name, "ps") == 0)
+        return add_task(cluster, job, MAX(addressee->index, 0), json_array_get(tasks, 0), status);
     if (!json_is_array(tasks) && !json_is_object(tasks) && !json_is_null(tasks))
         return status_invalid(status, "It must be a list of addresses, or an object from task index to address");
 
@@ -73,7 +75,10 @@ static int add_job(Cluster *cluster, const char *name, json_t *tasks, const Iden
 
 static int read_config(const json_t *config, Cluster *cluster, Identity *self, Status *status) {
     json_t *jobs = json_object_get(config, "cluster"), *tasks;
-    TRY(read_identity(json_object_get(config, "task"), self, status));
+    const json_t *task = json_object_get(config, "task");
+    int64_t written_index;
+    TRY(read_identity(task, self, status));
+    bool is_addressee = read_index(json_object_get(task, "index"), &written_index) == 0 && written_index == self->index;
     bool is_evaluator = g_strcmp0(self->job, EVALUATOR_JOB) == 0;
     if (!json_is_object(jobs) && !(is_evaluator && is_absent(jobs)))
         return status_invalid(status, "\"cluster\" must be an object from job name to addresses");
@@ -81,7 +86,7 @@ static int read_config(const json_t *config, Cluster *cluster, Identity *self, S
     json_object_foreach (jobs, name, tasks) {
         if (is_evaluator && g_str_equal(name, EVALUATOR_JOB) && json_array_size(tasks) + json_object_size(tasks) == 0)
             continue;
-        if (add_job(cluster, name, tasks, self, status) < 0)
+        if (add_job(cluster, name, tasks, is_addressee ? self : NULL, status) < 0)
             return status_prefix(status, "\"cluster\".\"%s\"", name);
     }
     STATUS(absent);

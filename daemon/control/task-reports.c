@@ -36,7 +36,9 @@ int report_status(Control *control, const void *request, void *message, Arena *a
     response->memory_limit_bytes = (int64_t)memory_limit();
     response->sessions = (int)sessions->len;
     response->worker_sessions = worker_sessions_count(control->worker_sessions);
-    g_autoptr(GPtrArray) tasks = cluster_tasks(control->task->cluster);
+    Cluster *cluster = task_cluster(control->task);
+    TRY(arena_adopt(arena, cluster, object_unref, status));
+    g_autoptr(GPtrArray) tasks = cluster_tasks(cluster);
     for (size_t i = 0; i < tasks->len; i++) {
         ClusterMember *member = REPORT_ADD(response, cluster, cluster_member, arena, status);
         if (!member)

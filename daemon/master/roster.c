@@ -49,8 +49,8 @@ Roster *roster_new(Task *task, Cluster *cluster, const ClusterTask *self, Names 
 }
 
 Roster *roster_new_default(Task *task, Names filters, Status *status) {
-    return roster_new(task, task->cluster, g_hash_table_lookup(task->cluster->tasks_by_name, task->name), filters,
-                      status);
+    _unref_ Cluster *cluster = task_cluster(task);
+    return roster_new(task, cluster, g_hash_table_lookup(cluster->tasks_by_name, task->name), filters, status);
 }
 
 void roster_ask_all(const Roster *roster, Fanout *fanout, const PeerRequest *request) {

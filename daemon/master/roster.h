@@ -15,7 +15,7 @@ typedef struct Roster {
 
 /* The tasks of `cluster` that match one of `filters`, or all if there are none, and in any case `self`. */
 Roster *roster_new(Task *task, Cluster *cluster, const ClusterTask *self, Names filters, Status *status);
-/* The same for the cluster that the process was started with. */
+/* The same for the cluster that the process is configured with. */
 Roster *roster_new_default(Task *task, Names filters, Status *status);
 
 /* Adds the same request for each of the other tasks. */

@@ -12,7 +12,9 @@
 #define MAX_GROUPS 65536
 #define USER_RECORD_BYTES (1 << 20)
 
-struct Admission {
+/* A caller that is being judged during a reload keeps the old ones alive. */
+typedef struct Hosts {
+    Object object;
     GArray *ranges;
     GHashTable *names;
 
@@ -20,50 +22,78 @@ struct Admission {
     int64_t resolved_at;
     GMutex lock;
     GArray *resolved;
+} Hosts;
+
+struct Admission {
+    GMutex lock;
+    Hosts *hosts;
 };
 
-static void add_host(Admission *admission, const char *host) {
+static void add_host(Hosts *hosts, const char *host) {
     IpRange range;
     if (ip_range_parse(host, &range))
-        g_array_append_val(admission->ranges, range);
+        g_array_append_val(hosts->ranges, range);
     else
-        g_hash_table_add(admission->names, g_strdup(host));
+        g_hash_table_add(hosts->names, g_strdup(host));
 }
 
 static bool looks_like_a_name(const char *text) {
     return *text && !strpbrk(text, "/:* ") && text[strspn(text, "0123456789.")];
 }
 
-Admission *admission_new(const Cluster *cluster, char *const *allowed, Status *status) {
+int admission_check_syntax(const char *allowed, Status *status) {
     IpRange range;
+    if (ip_range_parse(allowed, &range) || looks_like_a_name(allowed))
+        return 0;
+    return status_invalid(status, "'%s' is not a host name, an address or a range such as 10.0.0.0/8", allowed);
+}
+
+static void hosts_destroy(Object *object) {
+    Hosts *hosts = (Hosts *)object;
+    g_array_unref(hosts->ranges);
+    g_hash_table_destroy(hosts->names);
+    g_array_unref(hosts->resolved);
+    g_free(hosts);
+}
+
+static Hosts *hosts_new(void) {
+    Hosts hosts = {{1, hosts_destroy},
+                   g_array_new(FALSE, FALSE, sizeof(IpRange)),
+                   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                   .resolved = g_array_new(FALSE, FALSE, sizeof(Ip))};
+    return g_memdup2(&hosts, sizeof hosts);
+}
+
+Admission *admission_new(void) {
+    return g_memdup2(&(Admission){.hosts = hosts_new()}, sizeof(Admission));
+}
+
+void admission_set_hosts(Admission *admission, const Cluster *cluster, char *const *allowed) {
+    Hosts *hosts = hosts_new();
     for (size_t i = 0; allowed && allowed[i]; i++)
-        if (!ip_range_parse(allowed[i], &range) && !looks_like_a_name(allowed[i])) {
-            status_invalid(status, "--allow: '%s' is not a host name, an address or a range such as 10.0.0.0/8",
-                           allowed[i]);
-            return NULL;
-        }
-    Admission *admission = g_new0(Admission, 1);
-    admission->ranges = g_array_new(FALSE, FALSE, sizeof(IpRange));
-    admission->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    admission->resolved = g_array_new(FALSE, FALSE, sizeof(Ip));
-    for (size_t i = 0; allowed && allowed[i]; i++)
-        add_host(admission, allowed[i]);
+        add_host(hosts, allowed[i]);
     g_autoptr(GPtrArray) tasks = cluster_tasks(cluster);
     for (size_t i = 0; i < tasks->len; i++) {
         g_autofree char *host = NULL;
         uint16_t port;
-        if (address_split(((ClusterTask *)tasks->pdata[i])->address, &host, &port, status) == 0)
-            add_host(admission, host);
+        STATUS(already_checked);
+        if (address_split(((ClusterTask *)tasks->pdata[i])->address, &host, &port, &already_checked) == 0)
+            add_host(hosts, host);
     }
-    return admission;
+    LOCKED(&admission->lock);
+    object_unref(admission->hosts);
+    admission->hosts = hosts;
+}
+
+static Hosts *current_hosts(Admission *admission) {
+    LOCKED(&admission->lock);
+    return object_ref(admission->hosts);
 }
 
 void admission_free(Admission *admission) {
     if (!admission)
         return;
-    g_array_unref(admission->ranges);
-    g_hash_table_destroy(admission->names);
-    g_array_unref(admission->resolved);
+    object_unref(admission->hosts);
     g_free(admission);
 }
 
@@ -83,45 +113,45 @@ static bool is_in_group(uid_t uid) {
     return false;
 }
 
-static bool is_resolved(Admission *admission, Ip ip) {
-    LOCKED(&admission->lock);
-    return ip_in_list(ip, admission->resolved);
+static bool is_resolved(Hosts *hosts, Ip ip) {
+    LOCKED(&hosts->lock);
+    return ip_in_list(ip, hosts->resolved);
 }
 
 /* Hosts move, so a miss is judged by a look-up that began after the caller came. */
-static void resolve_again(Admission *admission) {
+static void resolve_again(Hosts *hosts) {
     int64_t arrived_at = g_get_monotonic_time();
-    LOCKED(&admission->resolving);
-    if (admission->resolved_at > arrived_at || g_hash_table_size(admission->names) == 0)
+    LOCKED(&hosts->resolving);
+    if (hosts->resolved_at > arrived_at || g_hash_table_size(hosts->names) == 0)
         return;
-    int64_t wait = admission->resolved_at + RESOLVE_INTERVAL_US - g_get_monotonic_time();
-    if (admission->resolved_at && wait > 0)
+    int64_t wait = hosts->resolved_at + RESOLVE_INTERVAL_US - g_get_monotonic_time();
+    if (hosts->resolved_at && wait > 0)
         g_usleep(wait);
-    admission->resolved_at = g_get_monotonic_time();
+    hosts->resolved_at = g_get_monotonic_time();
 
     GArray *resolved = g_array_new(FALSE, FALSE, sizeof(Ip));
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, admission->names);
+    g_hash_table_iter_init(&iterator, hosts->names);
     for (void *name; g_hash_table_iter_next(&iterator, &name, NULL);) {
         STATUS(tried_again_at_the_next_miss);
         g_autoptr(GArray) ips = ip_resolve(name, &tried_again_at_the_next_miss);
         if (ips)
             g_array_append_vals(resolved, ips->data, ips->len);
     }
-    g_mutex_lock(&admission->lock);
-    g_array_unref(admission->resolved);
-    admission->resolved = resolved;
-    g_mutex_unlock(&admission->lock);
+    g_mutex_lock(&hosts->lock);
+    g_array_unref(hosts->resolved);
+    hosts->resolved = resolved;
+    g_mutex_unlock(&hosts->lock);
 }
 
-static bool is_listed(Admission *admission, Ip ip) {
-    for (size_t i = 0; i < admission->ranges->len; i++)
-        if (ip_in_range(ip, g_array_index(admission->ranges, IpRange, i)))
+static bool is_listed(Hosts *hosts, Ip ip) {
+    for (size_t i = 0; i < hosts->ranges->len; i++)
+        if (ip_in_range(ip, g_array_index(hosts->ranges, IpRange, i)))
             return true;
-    if (is_resolved(admission, ip))
+    if (is_resolved(hosts, ip))
         return true;
-    resolve_again(admission);
-    return is_resolved(admission, ip);
+    resolve_again(hosts);
+    return is_resolved(hosts, ip);
 }
 
 static bool may_be_this_host(Ip ip) {
@@ -150,10 +180,11 @@ int admission_check(Admission *admission, const SocketAddress *own, const Socket
     if (may_be_this_host(ip))
         return status_set(status, STATUS_PERMISSION_DENIED, "flowd cannot tell which local user is calling from %s: %s",
                           address, lookup.message);
-    if (is_listed(admission, ip))
+    _unref_ Hosts *hosts = current_hosts(admission);
+    if (is_listed(hosts, ip))
         return 0;
     return status_set(status, STATUS_PERMISSION_DENIED,
                       "flowd does not admit %s, which is not a host of its cluster. To admit it, start flowd with "
-                      "--allow=%s",
-                      host, host);
+                      "--allow=%s, or add 'allow = %s' to flowd.conf and reload",
+                      host, host, host);
 }

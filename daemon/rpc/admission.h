@@ -9,8 +9,13 @@
 
 typedef struct Admission Admission;
 
-/* Each of `allowed` is a host name, an address or a CIDR range. */
-Admission *admission_new(const Cluster *cluster, char *const *allowed, Status *status);
+/* Fails unless `allowed` is a host name, an address or a CIDR range. */
+int admission_check_syntax(const char *allowed, Status *status);
+
+/* It admits no other host yet. */
+Admission *admission_new(void);
+/* Replaces the hosts that are admitted. Connections that are open stay so. Never waits for a look-up. */
+void admission_set_hosts(Admission *admission, const Cluster *cluster, char *const *allowed);
 void admission_free(Admission *admission);
 
 /* Fails with PERMISSION_DENIED and the setting that would admit the caller. Describes the caller in either case. May

@@ -52,9 +52,32 @@ static int listen_at(Ip ip, uint16_t *port) {
     return fd;
 }
 
+bool ip_is_wildcard(Ip ip) {
+    return IN6_IS_ADDR_UNSPECIFIED(&ip) || (IN6_IS_ADDR_V4MAPPED(&ip) && ip.s6_addr32[3] == INADDR_ANY);
+}
+
+SocketAddress listen_address_of(int fd) {
+    SocketAddress address = {0};
+    socklen_t size = sizeof address;
+    getsockname(fd, &address.any, &size);
+    return address;
+}
+
+static bool listens_at(const GArray *fds, Ip ip) {
+    for (size_t i = 0; i < fds->len; i++) {
+        SocketAddress address = listen_address_of(g_array_index(fds, int, i));
+        Ip bound = ip_of(&address.any);
+        if (IN6_ARE_ADDR_EQUAL(&bound, &ip))
+            return true;
+    }
+    return false;
+}
+
 int listen_on(const GArray *ips, uint16_t *port, GArray *fds, Status *status) {
     for (size_t i = 0; i < MAX(ips->len, 1); i++) {
         Ip ip = ips->len ? g_array_index(ips, Ip, i) : in6addr_any;
+        if (ips->len ? listens_at(fds, ip) : fds->len > 0)
+            continue;
         int fd = listen_at(ip, port);
         if (fd == -EAFNOSUPPORT && ips->len == 0) /* A kernel without IPv6. */
             fd = listen_at(ip = (Ip){.s6_addr32 = {0, 0, htonl(0xffff), INADDR_ANY}}, port);

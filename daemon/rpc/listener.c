@@ -103,6 +103,8 @@ static void judge(void *item, void *context) {
         !refusal.code || (refusal.code == STATUS_PERMISSION_DENIED && count_socket(&listener->refused, arrival->fd));
     g_mutex_unlock(&listener->lock);
 
+    if (!refusal.code)
+        log_debug("Admitted %s", client);
     if (keep)
         rpc_server_adopt(listener->server, arrival->fd, client, refusal.message);
     else

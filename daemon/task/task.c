@@ -27,6 +27,17 @@ void task_free(Task *task) {
     g_free(task);
 }
 
+Cluster *task_cluster(Task *task) {
+    LOCKED(&task->cluster_lock);
+    return object_ref(task->cluster);
+}
+
+void task_set_cluster(Task *task, Cluster *cluster) {
+    LOCKED(&task->cluster_lock);
+    object_unref(task->cluster);
+    task->cluster = object_ref(cluster);
+}
+
 GPtrArray *task_devices(const Task *task, const char *name) {
     GPtrArray *devices = device_list_new();
     for (int i = 0; i < task->n_cpu_devices; i++) {

@@ -11,7 +11,7 @@
 #define WORKER_METHOD(name) "/tensorflow.WorkerService/" name
 
 typedef struct Task {
-    Cluster *cluster;
+    Cluster *cluster; /* A reload replaces it: use task_cluster(). */
     char *job, *name;
     int n_cpu_devices;
     uint64_t incarnation;
@@ -19,10 +19,15 @@ typedef struct Task {
     StepTable *steps;
     Peers *peers;
     RequestIds *request_ids;
+    GMutex cluster_lock;
 } Task;
 
 Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout);
 void task_free(Task *task);
+
+/* A new reference to the current cluster, which has this task. A session keeps the one that it began with. */
+Cluster *task_cluster(Task *task);
+void task_set_cluster(Task *task, Cluster *cluster);
 
 /* A list of this process's devices, under the task name that a session knows it by. */
 GPtrArray *task_devices(const Task *task, const char *name);

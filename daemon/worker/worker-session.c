@@ -28,7 +28,7 @@ static void session_destroy(Object *object) {
 static WorkerSession *session_new(Task *task, const CreateWorkerSessionRequest *request, Status *status) {
     const ServerDef *def = request->server_def;
     bool own_cluster = def && def->cluster && def->cluster->n_job > 0;
-    _unref_ Cluster *cluster = own_cluster ? cluster_from_proto(def->cluster, status) : object_ref(task->cluster);
+    _unref_ Cluster *cluster = own_cluster ? cluster_from_proto(def->cluster, status) : task_cluster(task);
     const ClusterTask *renamed =
         cluster && own_cluster ? cluster_task(cluster, def->job_name, def->task_index, status) : NULL;
     if (own_cluster && !renamed)

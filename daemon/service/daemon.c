@@ -1,0 +1,150 @@
+#include "daemon/service/daemon.h"
+
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+
+#include "common/memory.h"
+#include "daemon/exec/timer.h"
+#include "daemon/log.h"
+#include "kernels/io/data-dirs.h"
+#include "kernels/isa.h"
+#include "kernels/strings/print.h"
+
+#define STOP_WITHIN_US 1500000
+
+static void log_printed(const char *node, const char *line) {
+    log_info("Printed by %s: %s", node, line);
+}
+
+static void apply_reloadable(Daemon *daemon) {
+    const Settings *settings = &daemon->settings;
+    STATUS(already_checked);
+    log_set_level(log_level_parse(settings->log_level ?: "info", &already_checked));
+    admission_set_hosts(daemon->admission, settings->cluster, settings->allow);
+}
+
+int daemon_configure(Daemon *daemon, Status *status) {
+    const Settings *settings = &daemon->settings;
+    if (settings->self)
+        log_set_task(settings->self->name);
+    if (settings->isa)
+        TRY(isa_select(settings->isa, status));
+    TRY(data_dirs_set(settings->data_dirs, status));
+    print_set_receiver(log_printed);
+    memory_set_limit(settings->memory_limit);
+    daemon->admission = admission_new();
+    apply_reloadable(daemon);
+    return 0;
+}
+
+static void start_services(Daemon *daemon) {
+    const Settings *settings = &daemon->settings;
+    timers_start();
+    workers_start((int)settings->threads);
+    rpc_loop_start();
+    daemon->task = task_new(settings->cluster, settings->job, settings->self->index, (int)settings->cpu_devices,
+                            settings->peer_timeout);
+    daemon->master = master_new(daemon->task, settings->session);
+    daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
+    daemon->control = (Control){daemon->task,          daemon->master,         daemon->worker.sessions,
+                                daemon->sockets.names, (int)settings->threads, g_get_monotonic_time()};
+    daemon->server = rpc_server_new();
+    rpc_server_add_service(daemon->server, master_methods, daemon->master);
+    rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
+    rpc_server_add_service(daemon->server, control_methods, &daemon->control);
+    rpc_server_start(daemon->server);
+}
+
+static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *info, void *daemon) {
+    STATUS(logged);
+    daemon_reload(daemon, &logged);
+    return 0;
+}
+
+/* A signal source without a handler ends the loop. */
+static int make_event_loop(Daemon *daemon, Status *status) {
+    int result;
+    if ((result = sd_event_default(&daemon->event)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGTERM, NULL, NULL)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGINT, NULL, NULL)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGHUP, on_hangup, daemon)) < 0)
+        return status_set(status, STATUS_INTERNAL, "Cannot set up the event loop: %s", g_strerror(-result));
+    return 0;
+}
+
+int daemon_start(Daemon *daemon, Status *status) {
+    TRY(sockets_open(&daemon->settings, &daemon->sockets, status));
+    TRY(state_dir_open(&daemon->settings, daemon->sockets.configured_port, &daemon->state_dir, status));
+    data_dirs_exclude(daemon->state_dir.path);
+    TRY(make_event_loop(daemon, status));
+    start_services(daemon);
+    if (!(daemon->listener =
+              listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server, status)))
+        return -1;
+
+    g_autofree char *addresses = g_strjoinv(" and ", daemon->sockets.names);
+    log_info("Serving %s on %s", daemon->task->name, addresses);
+    sd_notify(false, "READY=1");
+    return 0;
+}
+
+int daemon_run(Daemon *daemon, Status *status) {
+    int result = sd_event_loop(daemon->event);
+    return result < 0 ? status_set(status, STATUS_INTERNAL, "The event loop failed: %s", g_strerror(-result)) : 0;
+}
+
+/* Whatever can fail comes first. */
+static int reload(Daemon *daemon, Status *status) {
+    _cleanup_(settings_clear) Settings fresh = {0};
+    TRY(settings_load(&fresh, daemon->argv, status));
+    if (!g_str_equal(fresh.self->name, daemon->task->name))
+        return status_invalid(status, "This task is %s, and cannot become %s", daemon->task->name, fresh.self->name);
+
+    g_autofree char *unapplied = settings_take_reloadable(&daemon->settings, &fresh);
+    apply_reloadable(daemon);
+    task_set_cluster(daemon->task, daemon->settings.cluster);
+    if (unapplied)
+        log_warning("These changes take effect only at a restart: %s", unapplied);
+    if (!g_str_equal(daemon->settings.self->address, daemon->sockets.configured))
+        log_warning("This task moves from %s to %s only at a restart", daemon->sockets.configured,
+                    daemon->settings.self->address);
+    return 0;
+}
+
+int daemon_reload(Daemon *daemon, Status *status) {
+    sd_notify(false, "RELOADING=1");
+    int result = reload(daemon, status);
+    if (result < 0)
+        log_error("Cannot reload, so the old settings stay in force: %s", status->message);
+    else
+        log_info("Reloaded; the cluster has %u tasks", g_hash_table_size(daemon->settings.cluster->tasks_by_name));
+    sd_notify(false, "READY=1");
+    return result;
+}
+
+bool daemon_stop(Daemon *daemon) {
+    int64_t now = g_get_monotonic_time();
+    STATUS(reason);
+    status_set(&reason, STATUS_UNAVAILABLE, "%s is shutting down", daemon->task->name);
+    log_info("Stopping");
+    sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
+    master_stop(daemon->master, &reason);
+    worker_sessions_close_all(daemon->worker.sessions, &reason);
+    bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
+    stopped &= peers_stop(daemon->task->peers, now + STOP_WITHIN_US / 3);
+    return rpc_server_stop(daemon->server, now + STOP_WITHIN_US) && stopped && workers_stop(now + STOP_WITHIN_US) &&
+           rpc_loop_stop(now + STOP_WITHIN_US);
+}
+
+void daemon_release(Daemon *daemon) {
+    timers_stop();
+    rpc_server_free(daemon->server);
+    master_free(daemon->master);
+    worker_sessions_free(daemon->worker.sessions);
+    task_free(daemon->task);
+    admission_free(daemon->admission);
+    sd_event_unref(daemon->event);
+    state_dir_close(&daemon->state_dir);
+    sockets_clear(&daemon->sockets);
+    settings_clear(&daemon->settings);
+}

@@ -1,0 +1,34 @@
+/* The life of the process: configure, start, run, perhaps reload, stop, release. All of it is on the main thread. */
+#pragma once
+
+#include "daemon/control/control.h"
+#include "daemon/rpc/listener.h"
+#include "daemon/service/sockets.h"
+#include "daemon/state-dir.h"
+#include "daemon/worker/worker.h"
+
+typedef struct Daemon {
+    char **argv;
+    Settings settings;
+    Sockets sockets;
+    StateDir state_dir;
+    Admission *admission;
+    Task *task;
+    Master *master;
+    WorkerService worker;
+    Control control;
+    RpcServer *server;
+    sd_event *event;
+    Listener *listener;
+} Daemon;
+
+/* Checks and applies `settings`, without a trace outside the process. --check-config ends after this. */
+int daemon_configure(Daemon *daemon, Status *status);
+int daemon_start(Daemon *daemon, Status *status);
+/* Until SIGTERM or SIGINT. */
+int daemon_run(Daemon *daemon, Status *status);
+/* Reads the files again, and logs the outcome. After a failure nothing has changed. */
+int daemon_reload(Daemon *daemon, Status *status);
+/* False if something, such as a long kernel, is still running when the time is up. Then nothing may be released. */
+bool daemon_stop(Daemon *daemon);
+void daemon_release(Daemon *daemon);

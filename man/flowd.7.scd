@@ -1,0 +1,123 @@
+flowd(7)
+
+# NAME
+
+flowd - concepts, trust and setting up a cluster
+
+# CONCEPTS
+
+*Cluster, job, task*
+	A cluster is a set of named jobs, such as ps and worker. A job is a set of
+	numbered tasks, each with an address. One *flowd*(8) process is one task. Other
+	tasks may be TensorFlow's own servers.
+
+*Instance*
+	A task that systemd runs: flowd@worker-2 is /job:worker/replica:0/task:2. A
+	host may have several.
+
+*Session, master*
+	A TensorFlow program opens a session on one task, and gives it a graph. That
+	task is the session's master: it splits the graph by device and sends each
+	other task its part.
+
+*Step*
+	One *Session.run*(). Its parts run on their tasks at once, and pass tensors to
+	each other. The first error ends all of them.
+
+*Container*
+	Where a task keeps variables and queues. They outlive sessions and are shared
+	between them, unless a session is isolated. They are only in memory: a reset
+	or a restart loses them, and a reload does not. Save checkpoints.
+
+*Data directory*
+	Where graphs may read and write files. The task that holds a variable writes
+	its part of a checkpoint and the program writes the rest, so all need the
+	directory under the same path.
+
+# TRUST
+
+TensorFlow programs speak only plaintext and carry no credentials, and a graph
+is a program. Whoever is admitted can read and change every variable and every
+file in the data directories, use up the task's cores and memory, and have it
+connect to other addresses. Whoever can read the network sees the tensors. Keep
+a cluster on a network that you trust.
+
+## Where a task listens
+
+It listens on the address in its own cluster entry. localhost and loopback
+addresses mean loopback only. It listens on all interfaces only with *--listen*,
+or if the entry is a name that resolves to no outward address of this host, as
+behind NAT or with a host name that is mapped to 127.0.1.1. A name that does not
+resolve is tried again until it does.
+
+## Who is admitted
+
+A caller on the same host is judged by its user alone, which the kernel tells:
+root, flowd's own user and members of the group flowd are admitted.
+
+A caller on another host is admitted if that host is in the cluster or in
+*--allow*. That admits every user of the host. Names are resolved again when a
+caller matches none.
+
+Others get PERMISSION_DENIED, with the setting that would admit them, before
+their request is read. Health checks are open to all.
+
+## What a graph can reach
+
+File ops stay beneath the data directories, even through symbolic links, and
+never reach the state directory. No op runs a command or loads code. The service
+adds a sandbox, which *flowd*(8) describes.
+
+# A CLUSTER OF THREE HOSTS
+
+alpha is the parameter server, and beta and gamma are workers. The user ada runs
+the training program on beta.
+
+On each host, install the package and write /etc/flowd/cluster.json:
+
+```
+{"cluster": {"ps": ["alpha:2222"], "worker": ["beta:2222", "gamma:2222"]}}
+```
+
+Let the hosts reach each other on port 2222. Mount a shared file system on
+/var/lib/flowd/data, on which the group flowd has the same number everywhere and
+may write. Then check the file and start the tasks, in any order:
+
+```
+alpha# flowd --check-config
+alpha# systemctl enable --now flowd@ps-0
+beta# systemctl enable --now flowd@worker-0
+gamma# systemctl enable --now flowd@worker-1
+beta# adduser ada flowd
+```
+
+Once ada has logged in again, she can run this:
+
+```
+import tensorflow.compat.v1 as tf
+
+tf.disable_eager_execution()
+with tf.device("/job:ps"):
+    total = tf.get_variable("total", initializer=0.0)
+with tf.device("/job:worker/task:1"):
+    step = total.assign_add(tf.random.uniform([]))
+saver = tf.train.Saver()
+with tf.Session("grpc://beta:2222") as session:
+    session.run(total.initializer)
+    for _ in range(100):
+        session.run(step)
+    saver.save(session, "/var/lib/flowd/data/total")
+```
+
+*flowctl status* on any of the hosts shows the cluster.
+
+To run the program on a host outside the cluster, add *allow =* _HOST_ to
+/etc/flowd/flowd.conf on beta, and reload there.
+
+To add a worker, append its address to the file on all hosts, run
+*systemctl reload 'flowd@\*'* on the old ones, and start the new one. Sessions
+that are opened from then on can use it.
+
+# SEE ALSO
+
+*flowd*(8), *flowctl*(1), *flowd.conf*(5), *flowd-cluster.json*(5)

@@ -1,0 +1,237 @@
+flowd(8)
+
+# NAME
+
+flowd - serve one task of a TensorFlow cluster
+
+# SYNOPSIS
+
+*systemctl start flowd@*_JOB_*-*_INDEX_
+
+*flowd* *--cluster_spec*=_SPEC_ *--job_name*=_JOB_ [*--task_id*=_INDEX_] [_OPTION_...]
+
+*flowd* *--check-config* [*--instance*=_JOB_*-*_INDEX_]
+
+# DESCRIPTION
+
+*flowd* takes the place of a Python process that calls
+*tf.distribute.Server*(...).join(). TensorFlow programs reach it at
+grpc://_HOST_:_PORT_. It runs in the foreground, as any user, with or without
+systemd. *flowd*(7) explains the concepts and who is admitted.
+
+The cluster comes from the first of these that is given: *--cluster_spec*,
+*--cluster-file*, the TF_CONFIG variable, /etc/flowd/cluster.json.
+
+/etc/flowd is read only with *--instance* or *--check-config*, and only if
+neither a flag nor TF_CONFIG gives the cluster.
+
+# OPTIONS
+
+## Only on the command line
+
+*--instance* _JOB_*-*_INDEX_
+	This task's job and index, split at the last hyphen: gpu-worker-2 is task 2
+	of the job gpu-worker.
+
+*--config* _FILE_
+	Read settings from this *flowd.conf*(5) instead of /etc/flowd/flowd.conf.
+
+*--cluster_spec* _SPEC_
+	The cluster, as in 'ps|a:2222,worker|b:2222;c:2222'.
+
+*--job_name* _JOB_, *--task_id* _INDEX_
+	This task, instead of *--instance*. They override "task" in TF_CONFIG. The
+	default index is 0.
+
+*--check-config*
+	Check the settings and the cluster, and exit. Nothing is bound, created or
+	looked up in DNS. Every line of flowd.conf is checked, but a section's
+	directories and instruction set only for the task that is named.
+
+*--version*, *-h*, *--help*
+	Print the version or a summary of the options.
+
+## Also in flowd.conf
+
+A flag overrides the file, or adds to it if the setting is repeatable.
+
+*--cluster-file* _FILE_
+	The cluster, as a *flowd-cluster.json*(5). Reloadable.
+
+*--data-dir* _DIR_
+	Where graphs may read and write files. Repeatable. Each must exist. The
+	default is the working directory, unless that is / or a home directory. In
+	the service it is /var/lib/flowd/data.
+
+*--state-dir* _DIR_
+	flowd's own directory, which graphs cannot reach. It is locked, so each task
+	needs its own. The default is beneath $XDG_STATE_HOME/flowd, and in the
+	service /var/lib/flowd/_JOB_-_INDEX_. If it cannot be made, the task runs
+	without one.
+
+*--listen* _HOST_
+	Listen on this address instead of the one in the task's cluster entry, on
+	the same port. :: means all interfaces. Repeatable.
+
+*--allow* _HOST_|_CIDR_
+	Admit callers from this name, address or range, besides the cluster's own
+	hosts. Repeatable and reloadable.
+
+*--peer-timeout* _SECONDS_
+	Fail the steps that wait on another task once that has answered nothing, not
+	even a health check, for this long. The default is 60.
+
+*--threads* _N_
+	How many cores to compute on. The default is the least that the affinity
+	mask and the CPU quotas of the cgroup and its ancestors allow, rounded down.
+
+*--cpu-devices* _N_
+	How many CPU devices the task has. They share the threads. The default is 1.
+
+*--memory-limit* _SIZE_
+	The budget for tensors, graphs and requests, in bytes or with K, M, G or T
+	(powers of 1024). Past it a step fails with RESOURCE_EXHAUSTED. The default
+	is 90% of the least of the machine's memory and the hard limits of the
+	cgroup and its ancestors. Each instance on a host has a budget of its own.
+
+*--isa* _SET_
+	The instruction set of flowd's own loops: baseline, avx2 or avx512. The
+	default is the processor's best.
+
+*--log-level* _LEVEL_
+	error, warning, info (the default) or debug. Reloadable.
+
+*--gpu-memory-fraction* _F_
+	The per_process_gpu_memory_fraction of sessions that set none.
+
+*--operation-timeout-ms* _MS_
+	The operation_timeout_in_ms of sessions that set none.
+
+*--soft-placement*
+	Turn on allow_soft_placement for all sessions.
+
+*--isolate-sessions*
+	Turn on isolate_session_state for all sessions.
+
+# SIGNALS
+
+*SIGTERM*, *SIGINT*
+	Fail the running steps with UNAVAILABLE, and exit within two seconds.
+	Variables are lost.
+
+*SIGHUP*
+	Reload: read the cluster file and flowd.conf again, and apply the cluster and
+	the reloadable settings. Open sessions keep the cluster that they began
+	with, and open connections stay, even from a host that is no longer admitted.
+	A change to another setting or to the task's own address is logged, and waits
+	for a restart. If a file is bad, or no longer has this task, nothing changes
+	and the log says why.
+
+# THE SERVICE
+
+flowd@_JOB_-_INDEX_.service runs *flowd --instance*=_JOB_-_INDEX_ as the user
+flowd. Enabled instances start with flowd.target, and stopping or restarting the
+target does the same to all that run.
+
+*systemctl status* shows a line with the sessions, steps per second, memory, and
+a task that is being waited for. It is renewed each second while there are RPCs.
+
+*systemctl reload* runs *--check-config* first, and fails if that does.
+
+systemd restarts an instance that crashes, but not one that exits with status
+78. It holds the listening socket meanwhile, and during *systemctl restart*, so
+callers wait instead of being refused.
+
+A package upgrade leaves running instances alone, since a restart loses their
+variables. Restart them between jobs. Removing the package stops them.
+
+## Watchdog
+
+Three times in each WatchdogSec= (60 seconds), flowd sends a health check to its
+own gRPC server, and reports to systemd only once it has the answer and has
+counted its sessions. If RPCs are not served or connections not accepted,
+systemd aborts and restarts it. Ops do not run on the thread that serves RPCs
+for long, so they cannot trip the watchdog.
+
+## Data directory
+
+Members of the group flowd share /var/lib/flowd/data with the service. What
+flowd writes there is theirs to read and write. Relative paths in a graph start
+there too.
+
+TensorFlow programs make their directories with mode 0755, whatever the umask.
+So that it can save there, flowd adds write permission for the group to a
+directory in a data directory that its group can already read. The unit grants
+CAP_FOWNER for this. It does not work on NFS, where the directory needs
+*chmod g+w*.
+
+## Sandbox
+
+The service can write only to its own state directory, /var/lib/flowd/data and
+/dev/shm. It cannot see /home, has a /tmp of its own, and can open no device but
+NVIDIA's. Another data directory needs *data-dir* in flowd.conf, access for the
+user flowd, and this in *systemctl edit flowd@.service*:
+
+```
+[Service]
+ReadWritePaths=/srv/checkpoints
+```
+
+For one beneath /home or /tmp, use BindPaths= instead, and for /home also
+ProtectHome=tmpfs. The sandbox forbids loading kernel modules, so NVIDIA's must
+be loaded before flowd starts. CPUQuota=, CPUAffinity= and MemoryMax= set the
+defaults of *--threads* and *--memory-limit* at the next start.
+
+# LOG
+
+The log goes to standard error, or with fields to the journal if that is where
+standard error leads. Control characters in it are escaped.
+
+A failed step is a warning with its first error, on its master and on the task
+where it failed. OUT_OF_RANGE and CANCELLED are routine, and logged only at the
+debug level. At most 10 steps in 10 seconds are logged; the next entry says how
+many were left out.
+
+*FLOWD_TASK*
+	On each entry once the settings are read, as in /job:ps/replica:0/task:0.
+
+*FLOWD_SESSION*, *FLOWD_STEP*, *FLOWD_CODE*
+	A failed step's session handle, id and error code, such as INVALID_ARGUMENT.
+	Session and step are the same on all tasks.
+
+# ENVIRONMENT
+
+*TF_CONFIG*
+	The cluster and this task. See *flowd-cluster.json*(5).
+
+*GOMP_SPINCOUNT*, *OMP_WAIT_POLICY*
+	How long idle compute threads spin. With neither, flowd executes itself again
+	with GOMP_SPINCOUNT=5000, about 100 microseconds.
+
+# EXIT STATUS
+
+*0*
+	Stopped by a signal, or the configuration is valid.
+
+*1*
+	A failure that may pass, such as a port or state directory that is in use.
+
+*78*
+	A flag or a file is bad.
+
+# EXAMPLES
+
+```
+$ flowd --cluster_spec='local|localhost:2222' --job_name=local
+flowd: Serving /job:local/replica:0/task:0 on 127.0.0.1:2222 and [::1]:2222
+```
+
+Find the steps that ran out of memory on this host:
+
+```
+$ journalctl FLOWD_CODE=RESOURCE_EXHAUSTED
+```
+
+# SEE ALSO
+
+*flowctl*(1), *flowd.conf*(5), *flowd-cluster.json*(5), *flowd*(7)
