@@ -7,6 +7,7 @@ daemon_sources = \
 	daemon/control/reports.h \
 	daemon/control/session-reports.c \
 	daemon/control/task-reports.c \
+	daemon/counters.c daemon/counters.h \
 	daemon/exec/dataflow.c daemon/exec/dataflow.h \
 	daemon/exec/frame-id.c daemon/exec/frame-id.h \
 	daemon/exec/plan.c daemon/exec/plan.h \

@@ -1,5 +1,6 @@
 #include "daemon/master/master.h"
 
+#include "daemon/counters.h"
 #include "daemon/master/create-session.h"
 #include "daemon/master/partial-run.h"
 #include "proto/worker.pb-c.h"
@@ -48,6 +49,7 @@ int master_add_session(Master *master, Session *session, Status *status) {
     if (master->stopping)
         return status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
     g_hash_table_insert(master->sessions, session->handle, object_ref(session));
+    counters_announce();
     return 0;
 }
 
@@ -81,6 +83,7 @@ static void remove_session(Master *master, Session *session, const Status *reaso
     g_mutex_lock(&master->lock);
     g_hash_table_remove(master->sessions, session->handle);
     g_mutex_unlock(&master->lock);
+    counters_announce();
     session_close(session, reason);
     delete_worker_sessions(session, call);
 }

@@ -1,5 +1,6 @@
 #include "daemon/master/run.h"
 
+#include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/trace.h"
 #include "daemon/task/remote-tensor.h"
@@ -39,6 +40,7 @@ static void count_and_unlist(Run *run, bool succeeded) {
     int64_t now = g_get_monotonic_time();
     run->program->n_runs++;
     run->program->total_microseconds += now - run->started_at;
+    counters_add_step(&counters.steps, now - run->started_at, !succeeded);
     LOCKED(&session->lock);
     LIST_REMOVE(run, link);
     session->n_steps++;

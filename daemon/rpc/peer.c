@@ -2,6 +2,7 @@
 
 #include <grpc/grpc_security.h>
 
+#include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
 #include "daemon/log.h"
@@ -127,6 +128,7 @@ static char *details_of(const PeerCall *call) {
 static void *read_response(PeerCall *call, Status *status) {
     const Peer *peer = call->peer;
     if (call->code == GRPC_STATUS_OK && call->response) {
+        counters.received_bytes += (long)grpc_byte_buffer_length(call->response);
         void *response = message_decode(call->response, call->response_type, &call->arena, status);
         grpc_byte_buffer_destroy(g_steal_pointer(&call->response));
         return response;
@@ -226,6 +228,7 @@ static bool track(PeerCall *call) {
 }
 
 void peer_call_start(PeerCall *call, PeerDone done, void *context) {
+    counters.sent_bytes += (long)grpc_byte_buffer_length(call->request);
     call->done = done;
     call->context = context;
     object_ref(call);

@@ -6,6 +6,7 @@
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 
+#include "daemon/counters.h"
 #include "proto/master.pb-c.h"
 
 /* Larger requests are decoded on a worker. */
@@ -79,6 +80,7 @@ static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *stat
                                                                            .status_details = length ? &text : NULL}},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = response},
     };
+    counters.sent_bytes += response ? (long)grpc_byte_buffer_length(response) : 0;
     /* This takes over the reference that the call has had since it arrived. */
     if (grpc_call_start_batch(call->grpc, ops, response ? 3 : 2, &call->sent, NULL) != GRPC_CALL_OK)
         object_unref(call);
@@ -136,6 +138,7 @@ static int decode_and_handle(RpcCall *call, Status *status) {
     if (!call->request) {
         if (!call->payload)
             return status_invalid(status, "The call has no request");
+        counters.received_bytes += (long)grpc_byte_buffer_length(call->payload);
         call->request = message_decode(call->payload, method->request_type, rpc_arena(call), status);
         grpc_byte_buffer_destroy(g_steal_pointer(&call->payload));
     }

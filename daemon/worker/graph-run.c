@@ -1,5 +1,6 @@
 #include "daemon/worker/graph-run.h"
 
+#include "daemon/counters.h"
 #include "daemon/exec/trace.h"
 #include "daemon/task/remote-tensor.h"
 #include "kernels/tensor-proto.h"
@@ -10,7 +11,7 @@ typedef struct Reply Reply;
 typedef struct GraphRun {
     Object object;
     WorkerSession *session;
-    int64_t step_id;
+    int64_t step_id, started_at;
     Rendezvous *rendezvous;
     Step *step;
 
@@ -121,6 +122,7 @@ static void end(GraphRun *run, const Status *status) {
             status_copy(&run->status, status);
         last = g_steal_pointer(&run->last);
     }
+    counters_add_step(&counters.parts, g_get_monotonic_time() - run->started_at, status->code);
     if (status->code)
         step_cancel(run->step);
     if (last)
@@ -175,7 +177,7 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
     if (!plan)
         return NULL;
     _unref_ GraphRun *run = g_new(GraphRun, 1);
-    *run = (GraphRun){{1, run_destroy}, object_ref(session), request->step_id};
+    *run = (GraphRun){{1, run_destroy}, object_ref(session), request->step_id, g_get_monotonic_time()};
     LOCKED(&session->lock);
     if (session->closed) {
         status_set(status, STATUS_ABORTED, "The worker session is closed");
