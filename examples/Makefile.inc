@@ -1,1 +1,2 @@
 EXTRA_DIST += examples/demo.py examples/fashion_mnist.py examples/local_cluster.py
+EXTRA_DIST += examples/kubernetes/cluster.yaml examples/slurm/cluster.sbatch
