@@ -29,7 +29,8 @@ AC_DEFUN([FLOWD_REQUIRE_LIBRARY], [
   AC_CHECK_LIB([$1], [$2], [:], [AC_MSG_ERROR([lib$1 is missing; ./bootstrap installs it])])])
 # grpc.pc lists every Abseil library, which only C++ callers need.
 FLOWD_REQUIRE_LIBRARY([grpc], [grpc_server_add_channel_from_fd])
-AC_SUBST([GRPC_LIBS], ["-lgrpc -lgpr"])
+FLOWD_REQUIRE_LIBRARY([crypto], [X509_verify_cert])
+AC_SUBST([GRPC_LIBS], ["-lgrpc -lgpr -lcrypto"])
 FLOWD_REQUIRE_LIBRARY([dnnl], [dnnl_primitive_execute])
 FLOWD_REQUIRE_LIBRARY([blis], [cblas_dgemm])
 FLOWD_REQUIRE_LIBRARY([isal], [crc32_iscsi])

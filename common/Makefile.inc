@@ -8,4 +8,5 @@ libcommon_a_SOURCES = \
 	common/proto.c common/proto.h \
 	common/status.c common/status.h \
 	common/text.c common/text.h \
+	common/tls-identity.c common/tls-identity.h \
 	common/varint.h

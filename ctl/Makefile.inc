@@ -13,6 +13,7 @@ flowctl_SOURCES = \
 	ctl/transport.h \
 	ctl/transport-grpc.c \
 	ctl/verb.c ctl/verb.h \
+	ctl/verb-graph.c \
 	ctl/verb-inspect.c \
 	ctl/verb-run.c \
 	ctl/verb-session.c

@@ -14,6 +14,9 @@ static const struct {
     const char *argument, *help;
 } option_table[OPTION_COUNT] = {
     [OPTION_HOST] = {"host", 'H', "HOST:PORT", "The task to talk to"},
+    [OPTION_TLS_CA] = {"tls-ca", 0, "FILE", "With --host: use mutual TLS, and trust these authorities"},
+    [OPTION_TLS_CERT] = {"tls-cert", 0, "FILE", "Your certificate"},
+    [OPTION_TLS_KEY] = {"tls-key", 0, "FILE", "Its private key"},
     [OPTION_JSON] = {"json", 'j', NULL, "Print JSON instead of tables"},
     [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", "Give up on a call after this long; 0 means never"},
     [OPTION_YES] = {"yes", 'y', NULL, "Do not ask before closing or resetting"},
@@ -59,6 +62,9 @@ static int store(CommandLine *line, Option option, char *value, Status *status) 
     line->given |= (OptionSet)1 << option;
     switch (option) {
     case OPTION_HOST: return parse_host(value, &line->host, status);
+    case OPTION_TLS_CA: line->tls.ca = value; break;
+    case OPTION_TLS_CERT: line->tls.certificate = value; break;
+    case OPTION_TLS_KEY: line->tls.key = value; break;
     case OPTION_TIMEOUT: return parse_timeout(value, &line->timeout_seconds, status);
     case OPTION_GRAPH: line->graph = value; break;
     case OPTION_FEED: return add_binding(line->feeds, option, value, status);

@@ -3,10 +3,13 @@
 
 #include <stdio.h>
 
-#include "common/status.h"
+#include "common/tls-identity.h"
 
 typedef enum Option {
     OPTION_HOST,
+    OPTION_TLS_CA,
+    OPTION_TLS_CERT,
+    OPTION_TLS_KEY,
     OPTION_JSON,
     OPTION_TIMEOUT,
     OPTION_YES,
@@ -29,6 +32,7 @@ typedef uint32_t OptionSet;
 typedef struct CommandLine {
     OptionSet given;
     const char *host, *graph;
+    TlsFiles tls;
     double timeout_seconds;
     guint64 repeat;
     GPtrArray *feeds, *fetches, *targets;

@@ -19,6 +19,7 @@ typedef enum ExitStatus {
     EXIT_NOT_FOUND,
     EXIT_REFUSED,
     EXIT_TIMED_OUT,
+    EXIT_UNSUPPORTED,
 } ExitStatus;
 
 typedef struct Verb {
@@ -28,7 +29,8 @@ typedef struct Verb {
     OptionSet options;      /* Beyond the common ones. */
     OptionSet needs_one_of; /* Of those. */
     bool may_take_long;     /* No timeout unless the user sets one. */
-    const char *only_key;   /* Printed alone instead of a table, for $(flowctl ...). */
+    bool needs_no_task;
+    const char *only_key; /* Printed alone instead of a table, for $(flowctl ...). */
 } Verb;
 
 static const Verb verbs[] = {
@@ -45,6 +47,8 @@ static const Verb verbs[] = {
     {"session reset", "[CONTAINER...]", "Close all sessions and empty containers", 0, ANY, verb_session_reset},
     {"container list", "", "List the containers of variables and queues", 0, 0, verb_container_list},
     {"container show", "[CONTAINER]", "Show what a container holds", 0, 1, verb_container_show},
+    {"graph check", "FILE", "List what flowd cannot run of a graph or SavedModel", 1, 1, verb_graph_check,
+     .needs_no_task = true},
 };
 
 static size_t count_words(const Verb *verb) {
@@ -87,7 +91,7 @@ static int check_usage(const Verb *verb, const CommandLine *line, Status *status
             g_string_append_printf(names, "%s--%s", names->len > 0 ? " or " : "", options_first_name(rest));
         return status_invalid(status, "'%s' needs %s", verb->name, names->str);
     }
-    if (!line->host)
+    if (!line->host && !verb->needs_no_task)
         return status_invalid(status, "Say which task to talk to, with --host HOST:PORT");
     return 0;
 }
@@ -125,10 +129,11 @@ static int dispatch(const Verb *verb, const CommandLine *line, Status *status) {
         .options = line,
         .arguments = line->words + count_words(verb),
         .n_arguments = line->n_words - count_words(verb),
-        .transport = transport_grpc_new(line->host, timeout_seconds, &arena, status),
+        .transport =
+            verb->needs_no_task ? NULL : transport_grpc_new(line->host, &line->tls, timeout_seconds, &arena, status),
         .arena = &arena,
     };
-    if (!invocation.transport)
+    if (!invocation.transport && !verb->needs_no_task)
         return -1;
 
     int outcome = verb->handler(&invocation, status);
@@ -138,8 +143,9 @@ static int dispatch(const Verb *verb, const CommandLine *line, Status *status) {
     return outcome;
 }
 
-static ExitStatus exit_status_for(StatusCode code) {
+static ExitStatus exit_status_for(const Verb *verb, StatusCode code) {
     switch (code) {
+    case STATUS_UNIMPLEMENTED: return verb->handler == verb_graph_check ? EXIT_UNSUPPORTED : EXIT_FAILED;
     case STATUS_UNAVAILABLE: return EXIT_UNREACHABLE;
     case STATUS_NOT_FOUND: return EXIT_NOT_FOUND;
     case STATUS_PERMISSION_DENIED:
@@ -165,7 +171,7 @@ static ExitStatus run(int argc, char **argv, Status *status) {
     }
     if (!found || check_usage(verb, &line, status) < 0)
         return EXIT_USAGE;
-    return dispatch(verb, &line, status) < 0 ? exit_status_for(status->code) : EXIT_DONE;
+    return dispatch(verb, &line, status) < 0 ? exit_status_for(verb, status->code) : EXIT_DONE;
 }
 
 int main(int argc, char **argv) {

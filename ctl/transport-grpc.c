@@ -16,6 +16,7 @@
 typedef struct GrpcTransport {
     Transport base;
     const char *host;
+    bool uses_tls;
     double timeout_seconds;
     grpc_channel *channel;
     grpc_completion_queue *queue;
@@ -66,6 +67,13 @@ static gpr_timespec deadline_after(double seconds) {
 static int explain(const GrpcTransport *transport, const Method *method, StatusCode code, grpc_slice details,
                    Status *status) {
     g_autofree char *text = g_strndup((const char *)GRPC_SLICE_START_PTR(details), GRPC_SLICE_LENGTH(details));
+    /* A server that dislikes the handshake only hangs up. */
+    if (code == STATUS_UNAVAILABLE &&
+        (strstr(text, "Socket closed") || strstr(text, "reset by peer") || strstr(text, "andshake")))
+        return status_set(status, code, "Cannot reach %s: %s (%s)", transport->host, text,
+                          transport->uses_tls
+                              ? "is that the task's TLS port, and does each side trust the other's authority?"
+                              : "a TLS port needs --tls-ca, --tls-cert and --tls-key");
     if (code == STATUS_UNAVAILABLE)
         return status_set(status, code, "Cannot reach %s: %s", transport->host, text);
     if (code == STATUS_DEADLINE_EXCEEDED && transport->timeout_seconds > 0)
@@ -131,9 +139,11 @@ static void close_grpc(void *object) {
 static void discard_log(gpr_log_func_args *entry) {
 }
 
-Transport *transport_grpc_new(const char *host, double timeout_seconds, Arena *arena, Status *status) {
+Transport *transport_grpc_new(const char *host, const TlsFiles *tls, double timeout_seconds, Arena *arena,
+                              Status *status) {
     GrpcTransport *transport = arena_new(arena, GrpcTransport, 1, status);
-    if (!transport)
+    _cleanup_(tls_identity_clear) TlsIdentity identity = {0};
+    if (!transport || (tls_is_wanted(tls) && tls_identity_load(tls, TLS_CLIENT, &identity, status) < 0))
         return NULL;
 
     /* gRPC's own resolver bypasses nsswitch.conf, and only this variable turns it off. */
@@ -151,14 +161,16 @@ Transport *transport_grpc_new(const char *host, double timeout_seconds, Arena *a
     };
     /* Without a scheme, a host named "unix" would be taken for one. */
     g_autofree char *target = g_strconcat("dns:///", host, NULL);
-    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
+    grpc_channel_credentials *credentials =
+        identity.key ? tls_channel_credentials(&identity) : grpc_insecure_credentials_create();
     *transport = (GrpcTransport){
         .base.call = call_grpc,
         .host = host,
+        .uses_tls = identity.key,
         .timeout_seconds = timeout_seconds,
-        .channel = grpc_channel_create(target, plaintext, &(grpc_channel_args){G_N_ELEMENTS(settings), settings}),
+        .channel = grpc_channel_create(target, credentials, &(grpc_channel_args){G_N_ELEMENTS(settings), settings}),
         .queue = grpc_completion_queue_create_for_pluck(NULL),
     };
-    grpc_channel_credentials_release(plaintext);
+    grpc_channel_credentials_release(credentials);
     return arena_adopt(arena, transport, close_grpc, status) < 0 ? NULL : &transport->base;
 }

@@ -1,6 +1,7 @@
 /* How flowctl reaches a task. One transport is chosen before dispatch, and no verb knows which. */
 #pragma once
 
+#include "common/tls-identity.h"
 #include "ctl/message.h"
 
 #define SERVICE_CONTROL "flowd.Control"
@@ -18,5 +19,7 @@ struct Transport {
                   Status *status);
 };
 
-/* `host` is HOST:PORT. Each call may take `timeout_seconds`, or for ever if that is 0. Lives in `arena`. */
-Transport *transport_grpc_new(const char *host, double timeout_seconds, Arena *arena, Status *status);
+/* `host` is HOST:PORT. Each call may take `timeout_seconds`, or for ever if that is 0. It is
+ * plaintext if `tls` names no file. Lives in `arena`. */
+Transport *transport_grpc_new(const char *host, const TlsFiles *tls, double timeout_seconds, Arena *arena,
+                              Status *status);

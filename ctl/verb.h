@@ -25,4 +25,5 @@ void clarify_missing_session(Status *status);
 
 typedef int VerbHandler(Invocation *invocation, Status *status);
 VerbHandler verb_status, verb_ops, verb_container_list, verb_container_show, verb_session_list, verb_session_show;
+VerbHandler verb_graph_check;
 VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_session_run;

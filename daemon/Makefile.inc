@@ -1,4 +1,6 @@
 daemon_sources = \
+	daemon/check/graph-check.c daemon/check/graph-check.h \
+	daemon/check/graph-file.c daemon/check/graph-file.h \
 	daemon/cluster/address.c daemon/cluster/address.h \
 	daemon/cluster/cluster.c daemon/cluster/cluster.h \
 	daemon/cluster/tf-config.c daemon/cluster/tf-config.h \
@@ -44,6 +46,7 @@ daemon_sources = \
 	daemon/master/step-call.c daemon/master/step-call.h \
 	daemon/rpc/admission.c daemon/rpc/admission.h \
 	daemon/rpc/fanout.c daemon/rpc/fanout.h \
+	daemon/rpc/health.c daemon/rpc/health.h \
 	daemon/rpc/ip.c daemon/rpc/ip.h \
 	daemon/rpc/listen-address.c daemon/rpc/listen-address.h \
 	daemon/rpc/listener.c daemon/rpc/listener.h \
@@ -53,6 +56,8 @@ daemon_sources = \
 	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
 	daemon/rpc/server.c daemon/rpc/server.h \
 	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \
+	daemon/rpc/tls.c daemon/rpc/tls.h \
+	daemon/rpc/tls-listener.c daemon/rpc/tls-listener.h \
 	daemon/service/config-file.c daemon/service/config-file.h \
 	daemon/service/daemon.c daemon/service/daemon.h \
 	daemon/service/limits.c daemon/service/limits.h \

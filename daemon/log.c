@@ -69,6 +69,13 @@ void log_line(int priority, const char *format, ...) {
     emit(priority, message, NULL);
 }
 
+void log_refusal(const char *who, const char *reason) {
+    static _Atomic int64_t quiet_until;
+    int64_t now = g_get_monotonic_time(), until = quiet_until;
+    if (now >= until && atomic_compare_exchange_strong(&quiet_until, &until, now + G_TIME_SPAN_SECOND))
+        log_warning("Refused %s: %s", who, reason);
+}
+
 /* How many failures were left out before this one, or -1 if this one is left out too. */
 static int64_t admit_failure(void) {
     static GMutex lock;

@@ -19,6 +19,9 @@ void log_line(int priority, const char *format, ...) _printf_(2, 3);
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
 
+/* A warning that anyone who can reach a port can cause. At most one a second is logged. */
+void log_refusal(const char *who, const char *reason);
+
 /* A client can fail thousands of steps a second, so these are rate-limited. The routine ends of a step, OUT_OF_RANGE
  * and CANCELLED, are only for debugging. */
 void log_failed_step(const char *session, int64_t step, const Status *cause);

@@ -6,6 +6,7 @@
 #include <pmmintrin.h>
 #endif
 
+#include "daemon/check/graph-check.h"
 #include "daemon/log.h"
 #include "daemon/service/daemon.h"
 
@@ -48,6 +49,16 @@ static _Noreturn void fail(const Status *status, int exit_status) {
     _exit(exit_status);
 }
 
+static int check_graph(const char *path) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    STATUS(status);
+    if (graph_check_print(path, &status) < 0)
+        fail(&status, EXIT_FAILURE);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv) {
     restart_with_short_spin(argv);
     flush_denormals();
@@ -62,6 +73,8 @@ int main(int argc, char **argv) {
         puts(PACKAGE_STRING);
         return EXIT_SUCCESS;
     }
+    if (daemon.settings.check_graph)
+        return check_graph(daemon.settings.check_graph);
     if (daemon_configure(&daemon, &status) < 0)
         fail(&status, EX_CONFIG);
     if (daemon.settings.check_config) {

@@ -33,6 +33,14 @@ static const Setting table[] = {
     {"listen", SETTING_LIST, AT(listen), "HOST", "Listen here instead of on the task's own address; :: is everywhere"},
     {"allow", SETTING_LIST, AT(allow), "HOST|CIDR", "Also admit callers from here; repeatable", .scope = RELOADABLE,
      .check = admission_check_syntax},
+    {"tls-ca", SETTING_PATH, AT(tls.files.ca), "FILE", "Serve mutual TLS, and trust these authorities",
+     .scope = RELOADABLE},
+    {"tls-cert", SETTING_PATH, AT(tls.files.certificate), "FILE", "This task's certificate", .scope = RELOADABLE},
+    {"tls-key", SETTING_PATH, AT(tls.files.key), "FILE", "Its private key", .scope = RELOADABLE},
+    {"tls-port-offset", SETTING_INTEGER, AT(tls.port_offset), "N",
+     "Each task's TLS port is its port plus N (default: 1000)", 1, UINT16_MAX},
+    {"plaintext-peers", SETTING_LIST, AT(tls.plaintext_peers), "TASKS",
+     "Call these without TLS: JOB, JOB-INDEX, HOST:PORT or *", .scope = RELOADABLE},
     {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
      1, 1e6},
     {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
@@ -49,6 +57,8 @@ static const Setting table[] = {
     {"soft-placement", SETTING_FLAG, AT(session.soft_placement), NULL, "Turn on allow_soft_placement for all sessions"},
     {"isolate-sessions", SETTING_FLAG, AT(session.isolate), NULL, "Turn on isolate_session_state for all sessions"},
     {"check-config", SETTING_FLAG, AT(check_config), NULL, "Check the settings and the cluster, and exit",
+     .scope = COMMAND_LINE},
+    {"check-graph", SETTING_TEXT, AT(check_graph), "FILE", "Report in JSON what flowd cannot run of a graph, and exit",
      .scope = COMMAND_LINE},
     {"version", SETTING_FLAG, AT(show_version), NULL, "Print the version", .scope = COMMAND_LINE},
 };
@@ -206,6 +216,7 @@ static int combine(Settings *settings, const Sources *sources, Identity *self, S
         .cpu_devices = 1,
         .memory_limit = limit_of_memory() / 100 * DEFAULT_MEMORY_PERCENT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
+        .tls.port_offset = TLS_DEFAULT_PORT_OFFSET,
     };
     TRY(apply_section(settings, sources, NULL, status));
     if (self->job) {
@@ -239,7 +250,8 @@ int settings_load(Settings *settings, char **argv, Status *status) {
     _cleanup_(identity_clear) Identity self = {0};
     TRY(read_flags(argv, sources.flags, status));
     TRY(apply_flags(&flags, sources.flags, status));
-    if ((settings->show_version = flags.show_version))
+    settings->check_graph = g_steal_pointer(&flags.check_graph);
+    if ((settings->show_version = flags.show_version) || settings->check_graph)
         return 0;
     if (flags.cluster_spec && flags.cluster_file)
         return status_invalid(status, "Give only one of --cluster_spec and --cluster-file");

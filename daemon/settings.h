@@ -3,10 +3,12 @@
 
 #include "daemon/cluster/tf-config.h"
 #include "daemon/master/session-config.h"
+#include "daemon/rpc/tls.h"
 
 typedef struct Settings {
     Cluster *cluster;
-    const ClusterTask *self; /* NULL only with --version, or with --check-config for no particular task. */
+    const ClusterTask
+        *self; /* NULL only with --version and --check-graph, or with --check-config for no particular task. */
     char *job;
 
     char *instance, *config, *cluster_spec, *cluster_file, *state_dir, *isa, *log_level;
@@ -14,6 +16,8 @@ typedef struct Settings {
     int64_t task_id, threads, cpu_devices, memory_limit;
     double peer_timeout;
     SessionOptions session;
+    TlsSettings tls;
+    char *check_graph;
     bool check_config, show_version;
 } Settings;
 

@@ -57,6 +57,14 @@ they also work on TensorFlow's own server.
 *container show* [_CONTAINER_]
 	Show each resource in this container, or in the default one.
 
+*graph check* _FILE_
+	List the ops, and the types of ops, that flowd cannot run in a binary GraphDef,
+	MetaGraphDef or SavedModel (its directory or saved_model.pb), with how many
+	nodes each and three of their names. _NODE_@_FUNCTION_ is in a function.
+	It needs no task: the verdict is that of the *flowd* installed beside *flowctl*.
+	All nodes count, though a step fails only on those that it needs. What depends
+	on shapes, on values or on a function's type parameters shows only in a step.
+
 *session close* and *session reset* ask first if standard input is a terminal.
 
 # OPTIONS
@@ -64,6 +72,11 @@ they also work on TensorFlow's own server.
 *-H*, *--host* _HOST_:_PORT_
 	The task to talk to. Put an IPv6 address in brackets. A leading grpc:// is
 	allowed.
+
+*--tls-ca* _FILE_, *--tls-cert* _FILE_, *--tls-key* _FILE_
+	Use mutual TLS, with these authorities, this certificate and its key, all in
+	PEM format. *--host* then has the task's TLS port, by default its port plus
+	1000, and a host that its certificate names. A failed handshake is status 3.
 
 *-j*, *--json*
 	Print one JSON object instead of tables. See *OUTPUT*.
@@ -155,6 +168,9 @@ appears as \\xNN, and in tables and errors so does a control character.
 
 *6*
 	The time ran out.
+
+*7*
+	*graph check* found nodes that flowd cannot run.
 
 # EXAMPLES
 

@@ -62,6 +62,44 @@ caller matches none.
 Others get PERMISSION_DENIED, with the setting that would admit them, before
 their request is read. Health checks are open to all.
 
+## Mutual TLS
+
+With *tls-ca*, *tls-cert* and *tls-key*, a task also listens on its port plus
+1000 (*tls-port-offset*), on the same addresses. There a certificate from one of
+the authorities admits a caller, from any host and as any user, and nothing else
+does. So use an authority that issues nothing else. There are no revocation
+lists.
+
+The task then calls every other task on that task's TLS port, including those in
+a cluster that a program brings. The other's certificate must name the host of
+its cluster entry. If TLS fails, the task treats the other as down and logs the
+cause; it never tries plaintext. TensorFlow's own servers have no TLS, so list
+them in *plaintext-peers*. With \* there, TLS is only for *flowctl*(1).
+
+The plaintext port stays open under the rules above, since TensorFlow programs
+need it. Their feeds and fetches are in the clear, so run a program on its
+master's host, and close the plaintext port to other hosts with a firewall.
+
+A reload applies new certificates to new connections, and tasks reconnect to
+each other. Sessions and running steps carry on; only a call that is waiting for
+a task that is down fails, with UNAVAILABLE. Callers that are connected stay so.
+To change the authority, reload all tasks three times: trusting both, with new
+certificates, and trusting only the new one. systemd does not hold the TLS port
+during a restart.
+
+This makes an authority, and a certificate for the host alpha:
+
+```
+key='-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc'
+openssl req $key -days 3650 -subj /CN=flowd -keyout ca.key -out ca.pem
+openssl req $key -days 365 -subj /CN=alpha -CA ca.pem -CAkey ca.key \\
+    -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:alpha \\
+    -keyout alpha.key -out alpha.pem
+```
+
+The user flowd must be able to read the key. Make it the key's owner, with mode
+0400: the group flowd has other members.
+
 ## What a graph can reach
 
 File ops stay beneath the data directories, even through symbolic links, and

@@ -48,6 +48,10 @@ neither a flag nor TF_CONFIG gives the cluster.
 	looked up in DNS. Every line of flowd.conf is checked, but a section's
 	directories and instruction set only for the task that is named.
 
+*--check-graph* _FILE_
+	Print the JSON report of *flowctl graph check*, and exit with 0 whatever it
+	says. No settings are read.
+
 *--version*, *-h*, *--help*
 	Print the version or a summary of the options.
 
@@ -76,6 +80,22 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 *--allow* _HOST_|_CIDR_
 	Admit callers from this name, address or range, besides the cluster's own
 	hosts. Repeatable and reloadable.
+
+*--tls-ca* _FILE_, *--tls-cert* _FILE_, *--tls-key* _FILE_
+	Turn on mutual TLS, which *flowd*(7) explains. All three are needed, in PEM
+	format: the authorities to trust, this task's certificate followed by any
+	intermediate ones, and its key without a passphrase. The certificate must
+	be valid now under those authorities. Reloadable, but turning TLS on or off
+	takes a restart.
+
+*--tls-port-offset* _N_
+	Each task's TLS port is the port of its cluster entry plus _N_, which must be
+	the same on all tasks. The default is 1000.
+
+*--plaintext-peers* _TASKS_
+	With TLS, call these tasks in plaintext all the same. Each item is _JOB_,
+	_JOB_*-*_INDEX_, _HOST_:_PORT_ as a cluster spells it, or \* for all.
+	Repeatable and reloadable.
 
 *--peer-timeout* _SECONDS_
 	Fail the steps that wait on another task once that has answered nothing, not
@@ -120,8 +140,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	Variables are lost.
 
 *SIGHUP*
-	Reload: read the cluster file and flowd.conf again, and apply the cluster and
-	the reloadable settings. Open sessions keep the cluster that they began
+	Reload: read the cluster file, flowd.conf and the TLS files again, and apply
+	the cluster and the reloadable settings. Open sessions keep the cluster that they began
 	with, and open connections stay, even from a host that is no longer admitted.
 	A change to another setting or to the task's own address is logged, and waits
 	for a restart. If a file is bad, or no longer has this task, nothing changes
@@ -198,6 +218,17 @@ many were left out.
 *FLOWD_SESSION*, *FLOWD_STEP*, *FLOWD_CODE*
 	A failed step's session handle, id and error code, such as INVALID_ARGUMENT.
 	Session and step are the same on all tasks.
+
+# HEALTH CHECKS
+
+Both ports serve grpc.health.v1. The services are "" for the whole task,
+tensorflow.MasterService, tensorflow.WorkerService and flowd.Control. All are
+SERVING, even while a peer is down, and NOT_SERVING once the task begins to stop.
+*Watch* ends with that message.
+
+On the plaintext port anyone may call *Check*. The request of a caller who is
+not admitted is not read, so the answer is for the whole task, whatever service
+it names. Such a connection is closed after 5 seconds.
 
 # ENVIRONMENT
 

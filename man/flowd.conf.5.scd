@@ -29,9 +29,9 @@ line. A section that is not in the cluster is a warning. Check the file with
 - In a key, case does not matter, and an underscore is a hyphen.
 - A switch is yes, true, on, 1, no, false, off or 0. Its key alone means yes.
 - A relative path starts from the directory of this file.
-- A repeatable key adds to what came before. *allow* and *listen* also take
-  several items, with commas or spaces between them. For other keys the last
-  line counts.
+- A repeatable key adds to what came before. *allow*, *listen* and
+  *plaintext-peers* also take several items, with commas or spaces between them.
+  For other keys the last line counts.
 - An empty value returns a list, a path or a name to its default.
 - The file is UTF-8, with any kind of line end.
 
@@ -44,6 +44,10 @@ A reload applies these:
 - *allow*
 - *cluster-file*
 - *log-level*
+- *plaintext-peers*
+- *tls-ca*
+- *tls-cert*
+- *tls-key*
 
 These take a restart:
 
@@ -59,6 +63,7 @@ These take a restart:
 - *soft-placement*
 - *state-dir*
 - *threads*
+- *tls-port-offset*
 
 # EXAMPLE
 

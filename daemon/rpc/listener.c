@@ -14,7 +14,6 @@
 #define JUDGING_THREADS 8
 #define RESERVED_DESCRIPTORS 128
 #define ACCEPT_PAUSE_US 100000
-#define WARNING_INTERVAL_US G_TIME_SPAN_SECOND
 
 /* gRPC closes a connection without telling us. A descriptor whose socket cookie has changed was closed. */
 typedef struct OpenSocket {
@@ -38,7 +37,6 @@ struct Listener {
     GCond judged;
     SocketCount admitted, refused;
     int n_unjudged;
-    int64_t warned_at;
 };
 
 typedef struct Arrival {
@@ -66,15 +64,6 @@ static bool count_socket(SocketCount *count, int fd) {
     return true;
 }
 
-/* Anyone who can reach the port can cause these, so they must not flood the log. The lock is held. */
-static void warn(Listener *listener, const char *client, const char *reason) {
-    int64_t now = g_get_monotonic_time();
-    if (now - listener->warned_at < WARNING_INTERVAL_US)
-        return;
-    listener->warned_at = now;
-    log_warning("Refused %s: %s", client, reason);
-}
-
 static bool has_hung_up(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) > 0;
 }
@@ -96,15 +85,16 @@ static void judge(void *item, void *context) {
     g_mutex_lock(&listener->lock);
     if (!refusal.code && !count_socket(&listener->admitted, arrival->fd))
         status_set(&refusal, STATUS_RESOURCE_EXHAUSTED, "flowd already has %zu connections", listener->admitted.limit);
-    /* A port probe has hung up by now, and is not worth a warning. */
-    if (refusal.code && !has_hung_up(arrival->fd))
-        warn(listener, client, refusal.message);
     bool keep =
         !refusal.code || (refusal.code == STATUS_PERMISSION_DENIED && count_socket(&listener->refused, arrival->fd));
     g_mutex_unlock(&listener->lock);
 
     if (!refusal.code)
         log_debug("Admitted %s", client);
+    /* A port probe has hung up by now, and is not worth a warning. Nor is a caller that we keep, which may only want a
+     * health check. */
+    if (!keep && !has_hung_up(arrival->fd))
+        log_refusal(client, refusal.message);
     if (keep)
         rpc_server_adopt(listener->server, arrival->fd, client, refusal.message);
     else

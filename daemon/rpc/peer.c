@@ -13,6 +13,7 @@
 #define PROBE_AFTER_US G_TIME_SPAN_SECOND
 #define COMPLAIN_AFTER_US (5 * G_TIME_SPAN_SECOND)
 #define NOTIFY_TIMEOUT_MS 10000
+#define RETIRED_CHANNEL_MS 1000
 #define INLINE_RESPONSE_BYTES (4 << 20)
 #define REMOTE_ERROR_PREFIX "From /job:"
 
@@ -21,6 +22,7 @@ struct Peers {
     GMutex lock; /* Also for the changing parts of every Peer. */
     GCond drained;
     GHashTable *by_name;
+    Tls *tls;
     GSource *watch;
     int n_calls;
     bool stopping;
@@ -62,7 +64,7 @@ int status_blame_task(Status *status, const char *name) {
     return status_set(status, status->code, "From %s:\n%s", name, status->message);
 }
 
-static grpc_channel *open_channel(const char *address) {
+static grpc_channel *open_channel(const Tls *tls, const char *address) {
     grpc_arg arguments[] = {
         RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
@@ -76,11 +78,13 @@ static grpc_channel *open_channel(const char *address) {
         RPC_INTEGER_ARG(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000),
         RPC_INTEGER_ARG(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 400),
     };
-    g_autofree char *target = g_strconcat("dns:///", address, NULL);
-    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
+    g_autofree char *tls_address = tls_peer_address(tls, address);
+    g_autofree char *target = g_strconcat("dns:///", tls_address ?: address, NULL);
+    grpc_channel_credentials *credentials =
+        tls_address ? tls_channel_credentials(&tls->identity) : grpc_insecure_credentials_create();
     grpc_channel *channel =
-        grpc_channel_create(target, plaintext, &(grpc_channel_args){G_N_ELEMENTS(arguments), arguments});
-    grpc_channel_credentials_release(plaintext);
+        grpc_channel_create(target, credentials, &(grpc_channel_args){G_N_ELEMENTS(arguments), arguments});
+    grpc_channel_credentials_release(credentials);
     return channel;
 }
 
@@ -170,7 +174,12 @@ static void note_outcome(PeerCall *call) {
         set_trouble(peer, NULL);
     } else if (call->is_probe && call->code == GRPC_STATUS_UNAVAILABLE && !peer->peers->stopping) {
         g_autofree char *details = details_of(call);
-        set_trouble(peer, details);
+        g_autofree char *tls_address = tls_peer_address(peer->peers->tls, peer->address);
+        g_autofree char *cause =
+            tls_address ? g_strdup_printf("no TLS connection to %s (a stock task belongs in --plaintext-peers): %s",
+                                          tls_address, details)
+                        : NULL;
+        set_trouble(peer, cause ?: details);
     }
 }
 
@@ -204,7 +213,7 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) 
         status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
         return NULL;
     }
-    peer->channel = peer->channel ?: open_channel(peer->address);
+    peer->channel = peer->channel ?: open_channel(peer->peers->tls, peer->address);
     call->grpc = grpc_channel_create_call(peer->channel, NULL, 0, rpc_loop_queue(),
                                           grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
     return g_steal_pointer(&call);
@@ -319,6 +328,26 @@ Peers *peers_new(double timeout_seconds) {
     return peers;
 }
 
+static gboolean fire_once(void *unused) {
+    return G_SOURCE_REMOVE;
+}
+
+void peers_set_tls(Peers *peers, Tls *tls) {
+    LOCKED(&peers->lock);
+    _unref_ Tls *old = peers->tls;
+    peers->tls = object_ref(tls);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_name);
+    for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);) {
+        g_autofree char *before = tls_peer_address(old, peer->address), *after = tls_peer_address(tls, peer->address);
+        bool same = g_strcmp0(before, after) == 0 && (!after || tls_identity_equal(&old->identity, &tls->identity));
+        /* Not at once, or a call that is made but not yet started would fail. */
+        if (peer->channel && !same)
+            g_source_unref(timer_new(RETIRED_CHANNEL_MS, fire_once, g_steal_pointer(&peer->channel),
+                                     (GDestroyNotify)grpc_channel_destroy));
+    }
+}
+
 static gboolean is_unused(void *name, void *peer, void *unused) {
     return ((Object *)peer)->refs == 1;
 }
@@ -377,5 +406,6 @@ bool peers_stop(Peers *peers, int64_t deadline) {
 void peers_free(Peers *peers) {
     timer_cancel(peers->watch);
     g_hash_table_destroy(peers->by_name);
+    object_unref(peers->tls);
     g_free(peers);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/rpc/message.h"
+#include "daemon/rpc/tls.h"
 
 typedef struct Peers Peers;
 /* Both are Objects. */
@@ -16,6 +17,8 @@ Peers *peers_new(double timeout_seconds);
 /* Cancels all calls, fails later ones, and waits for them to end. False if they have not at `deadline`. */
 bool peers_stop(Peers *peers, int64_t deadline);
 void peers_free(Peers *peers);
+/* For later calls. Those under way finish on their old connections, and those still waiting for one fail. */
+void peers_set_tls(Peers *peers, Tls *tls);
 /* A new reference. It connects when first called. */
 Peer *peers_get(Peers *peers, const char *task, const char *address);
 

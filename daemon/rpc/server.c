@@ -7,6 +7,7 @@
 #include <grpc/support/alloc.h>
 
 #include "daemon/counters.h"
+#include "daemon/log.h"
 #include "proto/master.pb-c.h"
 
 /* Larger requests are decoded on a worker. */
@@ -14,6 +15,7 @@
 /* Clients accept 8 KiB of metadata, and a byte can take three there. */
 #define STATUS_MESSAGE_MAX 2500
 #define REFUSED_CONNECTION_MS 5000
+#define HANDSHAKE_MS 10000
 
 typedef struct Endpoint {
     RpcServer *server;
@@ -29,6 +31,7 @@ typedef struct Connection {
 struct RpcServer {
     grpc_server *admitted, *refused;
     GPtrArray *endpoints;
+    const Endpoint *open_to_all;
     RpcEvent stopped;
 
     GMutex lock;
@@ -49,6 +52,7 @@ struct RpcCall {
     RpcEvent arrived, sent, closed;
     Job job;
     atomic_bool answered;
+    bool sent_ahead;
     int was_cancelled;
     void (*cancel)(void *owner);
     void *cancel_owner;
@@ -82,7 +86,8 @@ static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *stat
     };
     counters.sent_bytes += response ? (long)grpc_byte_buffer_length(response) : 0;
     /* This takes over the reference that the call has had since it arrived. */
-    if (grpc_call_start_batch(call->grpc, ops, response ? 3 : 2, &call->sent, NULL) != GRPC_CALL_OK)
+    if (grpc_call_start_batch(call->grpc, ops + call->sent_ahead, (response ? 3 : 2) - call->sent_ahead, &call->sent,
+                              NULL) != GRPC_CALL_OK)
         object_unref(call);
     grpc_slice_unref(text);
     grpc_byte_buffer_destroy(response);
@@ -112,6 +117,20 @@ int rpc_reply_empty(RpcCall *call) {
 void rpc_fail(RpcCall *call, const Status *status) {
     if (!atomic_exchange(&call->answered, true))
         answer(call, NULL, status);
+}
+
+int rpc_send_ahead(RpcCall *call, const void *response, Status *status) {
+    grpc_byte_buffer *encoded = message_encode(response, NULL, status);
+    if (!encoded)
+        return -1;
+    grpc_op ops[] = {{GRPC_OP_SEND_INITIAL_METADATA},
+                     {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = encoded}};
+    object_ref(call);
+    call->sent_ahead = true;
+    if (grpc_call_start_batch(call->grpc, ops, G_N_ELEMENTS(ops), &call->sent, NULL) != GRPC_CALL_OK)
+        object_unref(call);
+    grpc_byte_buffer_destroy(encoded);
+    return 0;
 }
 
 static void on_closed(RpcEvent *event, bool ok) {
@@ -168,20 +187,34 @@ static char *describe(RpcCall *call, bool refusal) {
     return connection ? g_strdup(refusal ? connection->refusal : connection->client) : NULL;
 }
 
+static char *describe_tls_client(RpcCall *call) {
+    grpc_auth_context *context = grpc_call_auth_context(call->grpc);
+    grpc_auth_property_iterator names = grpc_auth_context_find_properties_by_name(context, GRPC_X509_CN_PROPERTY_NAME);
+    const grpc_auth_property *name = grpc_auth_property_iterator_next(&names);
+    char *peer = grpc_call_get_peer(call->grpc);
+    /* As in "ipv6:%5B::1%5D:2222". */
+    g_autofree char *address = g_uri_unescape_string(strchr(peer, ':') ? strchr(peer, ':') + 1 : peer, NULL);
+    char *client =
+        g_strdup_printf("%s (certificate %s)", address ?: peer, name ? name->value : "without a common name");
+    gpr_free(peer);
+    grpc_auth_context_release(context);
+    return client;
+}
+
 char *rpc_client(RpcCall *call) {
-    return describe(call, false) ?: g_strdup("unknown");
+    return describe(call, false) ?: describe_tls_client(call);
 }
 
 static void handle_unmatched(RpcCall *call) {
     STATUS(status);
-    if (grpc_slice_str_cmp(call->details.method, RPC_HEALTH_CHECK_PATH) == 0) {
-        grpc_slice serving = grpc_slice_from_static_string("\x08\x01"); /* HealthCheckResponse{status: SERVING} */
-        answer(call, grpc_raw_byte_buffer_create(&serving, 1), &status);
-        return;
-    }
-    if (call->endpoint->grpc == call->endpoint->server->refused) {
-        g_autofree char *refusal = describe(call, true);
+    const Endpoint *open = call->endpoint->server->open_to_all;
+    if (open && grpc_slice_str_cmp(call->details.method, open->method->path) == 0) {
+        if (open->method->handle(open->service, call, NULL, &status) == 0)
+            return;
+    } else if (call->endpoint->grpc == call->endpoint->server->refused) {
+        g_autofree char *client = rpc_client(call), *refusal = describe(call, true);
         status_set(&status, STATUS_PERMISSION_DENIED, "%s", refusal ?: "flowd does not admit this caller");
+        log_refusal(client, status.message);
     } else {
         status_set(&status, STATUS_UNIMPLEMENTED, "flowd has no method %.*s",
                    (int)GRPC_SLICE_LENGTH(call->details.method), GRPC_SLICE_START_PTR(call->details.method));
@@ -270,6 +303,8 @@ RpcServer *rpc_server_new(void) {
         RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
         RPC_INTEGER_ARG(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        RPC_INTEGER_ARG(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, HANDSHAKE_MS),
     };
     grpc_arg for_refused[] = {
         RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 1024),
@@ -294,7 +329,23 @@ void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *s
                                                          GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
         Endpoint endpoint = {server, server->admitted, method, service, registration};
         g_ptr_array_add(server->endpoints, g_memdup2(&endpoint, sizeof endpoint));
+        if (method->open_to_all)
+            server->open_to_all = server->endpoints->pdata[server->endpoints->len - 1];
     }
+}
+
+bool rpc_server_has_service(const RpcServer *server, const char *name) {
+    g_autofree char *prefix = g_strconcat("/", name, "/", NULL);
+    for (size_t i = 0; i < server->endpoints->len; i++) {
+        const Endpoint *endpoint = server->endpoints->pdata[i];
+        if (endpoint->method && g_str_has_prefix(endpoint->method->path, prefix))
+            return true;
+    }
+    return false;
+}
+
+bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials) {
+    return grpc_server_add_http2_port(server->admitted, address, credentials) != 0;
 }
 
 void rpc_server_start(RpcServer *server) {

@@ -16,11 +16,17 @@ typedef struct RpcMethod {
     int (*handle)(void *service, RpcCall *call, const void *request, Status *status);
     bool slow;          /* It runs on a worker, not on the RPC thread. */
     const void *detail; /* For a handler that serves several methods. */
+    /* For one method: refused callers get an answer too. Their request is NULL, since gRPC would hold all of it,
+     * however long, before it applied any limit. */
+    bool open_to_all;
 } RpcMethod;
 
 RpcServer *rpc_server_new(void);
 /* `methods` ends with an empty row. */
 void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service);
+bool rpc_server_has_service(const RpcServer *server, const char *name);
+/* Has gRPC listen at `address` itself, and admit whoever completes the handshake. */
+bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials);
 void rpc_server_start(RpcServer *server);
 /* Takes a connected socket. With a `refusal`, its calls get PERMISSION_DENIED with that text before their requests are
  * read. `client` describes the caller to operators. */
@@ -46,6 +52,8 @@ int rpc_reply(RpcCall *call, const void *response);
 int rpc_reply_copy(RpcCall *call, const void *response);
 int rpc_reply_empty(RpcCall *call);
 void rpc_fail(RpcCall *call, const Status *status);
+/* Sends one message ahead of the answer, which makes the response a stream. At most once for a call. */
+int rpc_send_ahead(RpcCall *call, const void *response, Status *status);
 
 /* Calls `cancel` if the client gives up or its deadline passes before the call is answered. The call must still be
  * answered. `owner` is an Object, which is kept alive until then. At most once for a call. */

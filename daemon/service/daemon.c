@@ -30,6 +30,7 @@ int daemon_configure(Daemon *daemon, Status *status) {
     if (settings->isa)
         TRY(isa_select(settings->isa, status));
     TRY(data_dirs_set(settings->data_dirs, status));
+    TRY(tls_load(&settings->tls, settings->cluster, &daemon->tls, status));
     print_set_receiver(log_printed);
     memory_set_limit(settings->memory_limit);
     daemon->admission = admission_new();
@@ -37,13 +38,14 @@ int daemon_configure(Daemon *daemon, Status *status) {
     return 0;
 }
 
-static void start_services(Daemon *daemon) {
+static int start_services(Daemon *daemon, Status *status) {
     const Settings *settings = &daemon->settings;
     timers_start();
     workers_start((int)settings->threads);
     rpc_loop_start();
     daemon->task = task_new(settings->cluster, settings->job, settings->self->index, (int)settings->cpu_devices,
                             settings->peer_timeout);
+    peers_set_tls(daemon->task->peers, daemon->tls);
     daemon->master = master_new(daemon->task, settings->session);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
     daemon->control = (Control){daemon->task,          daemon->master,         daemon->worker.sessions,
@@ -52,7 +54,12 @@ static void start_services(Daemon *daemon) {
     rpc_server_add_service(daemon->server, master_methods, daemon->master);
     rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
     rpc_server_add_service(daemon->server, control_methods, &daemon->control);
+    daemon->health = health_new(daemon->server);
+    if (daemon->tls &&
+        !(daemon->tls_listener = tls_listener_new(daemon->server, daemon->tls, daemon->sockets.fds, status)))
+        return -1;
     rpc_server_start(daemon->server);
+    return 0;
 }
 
 static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *info, void *daemon) {
@@ -77,7 +84,7 @@ int daemon_start(Daemon *daemon, Status *status) {
     TRY(state_dir_open(&daemon->settings, daemon->sockets.configured_port, &daemon->state_dir, status));
     data_dirs_exclude(daemon->state_dir.path);
     TRY(make_event_loop(daemon, status));
-    start_services(daemon);
+    TRY(start_services(daemon, status));
     if (!(daemon->listener =
               listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server, status)))
         return -1;
@@ -93,12 +100,32 @@ int daemon_run(Daemon *daemon, Status *status) {
     return result < 0 ? status_set(status, STATUS_INTERNAL, "The event loop failed: %s", g_strerror(-result)) : 0;
 }
 
+/* Changes nothing if it fails. */
+static int renew_tls(Daemon *daemon, const Settings *fresh, Status *status) {
+    TlsSettings settings = fresh->tls;
+    settings.port_offset = daemon->settings.tls.port_offset;
+    Tls *tls;
+    TRY(tls_load(&settings, fresh->cluster, &tls, status));
+    if (!tls != !daemon->tls) {
+        object_unref(tls);
+        return status_invalid(status, "Turning TLS on or off takes a restart");
+    }
+    if (tls) {
+        tls_listener_renew(daemon->tls_listener, tls);
+        peers_set_tls(daemon->task->peers, tls);
+    }
+    object_unref(daemon->tls);
+    daemon->tls = tls;
+    return 0;
+}
+
 /* Whatever can fail comes first. */
 static int reload(Daemon *daemon, Status *status) {
     _cleanup_(settings_clear) Settings fresh = {0};
     TRY(settings_load(&fresh, daemon->argv, status));
     if (!g_str_equal(fresh.self->name, daemon->task->name))
         return status_invalid(status, "This task is %s, and cannot become %s", daemon->task->name, fresh.self->name);
+    TRY(renew_tls(daemon, &fresh, status));
 
     g_autofree char *unapplied = settings_take_reloadable(&daemon->settings, &fresh);
     apply_reloadable(daemon);
@@ -128,6 +155,7 @@ bool daemon_stop(Daemon *daemon) {
     status_set(&reason, STATUS_UNAVAILABLE, "%s is shutting down", daemon->task->name);
     log_info("Stopping");
     sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
+    health_stop(daemon->health);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
@@ -139,6 +167,9 @@ bool daemon_stop(Daemon *daemon) {
 void daemon_release(Daemon *daemon) {
     timers_stop();
     rpc_server_free(daemon->server);
+    tls_listener_free(daemon->tls_listener);
+    object_unref(daemon->health);
+    object_unref(daemon->tls);
     master_free(daemon->master);
     worker_sessions_free(daemon->worker.sessions);
     task_free(daemon->task);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "daemon/control/control.h"
+#include "daemon/rpc/health.h"
 #include "daemon/rpc/listener.h"
+#include "daemon/rpc/tls-listener.h"
 #include "daemon/service/sockets.h"
 #include "daemon/state-dir.h"
 #include "daemon/worker/worker.h"
@@ -13,11 +15,14 @@ typedef struct Daemon {
     Sockets sockets;
     StateDir state_dir;
     Admission *admission;
+    Tls *tls; /* NULL without TLS. */
     Task *task;
     Master *master;
     WorkerService worker;
     Control control;
     RpcServer *server;
+    Health *health;
+    TlsListener *tls_listener;
     sd_event *event;
     Listener *listener;
 } Daemon;
