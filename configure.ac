@@ -36,6 +36,8 @@ FLOWD_REQUIRE_LIBRARY([blis], [cblas_dgemm])
 FLOWD_REQUIRE_LIBRARY([isal], [crc32_iscsi])
 FLOWD_REQUIRE_LIBRARY([pcre2-8], [pcre2_compile_8])
 FLOWD_REQUIRE_LIBRARY([png], [png_image_write_to_memory])
+# Loaded at run time, by a task that serves metrics.
+FLOWD_REQUIRE_LIBRARY([microhttpd], [MHD_start_daemon])
 
 AC_ARG_ENABLE([werror], AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors]))
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])

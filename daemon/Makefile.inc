@@ -44,6 +44,8 @@ daemon_sources = \
 	daemon/master/session.c daemon/master/session.h \
 	daemon/master/session-config.c daemon/master/session-config.h \
 	daemon/master/step-call.c daemon/master/step-call.h \
+	daemon/metrics/exposition.c daemon/metrics/exposition.h \
+	daemon/metrics/metrics.c daemon/metrics/metrics.h \
 	daemon/rpc/admission.c daemon/rpc/admission.h \
 	daemon/rpc/fanout.c daemon/rpc/fanout.h \
 	daemon/rpc/health.c daemon/rpc/health.h \

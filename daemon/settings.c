@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/log.h"
+#include "daemon/metrics/metrics.h"
 #include "daemon/rpc/admission.h"
 #include "daemon/service/config-file.h"
 #include "daemon/service/limits.h"
@@ -41,6 +42,8 @@ static const Setting table[] = {
      "Each task's TLS port is its port plus N (default: 1000)", 1, UINT16_MAX},
     {"plaintext-peers", SETTING_LIST, AT(tls.plaintext_peers), "TASKS",
      "Call these without TLS: JOB, JOB-INDEX, HOST:PORT or *", .scope = RELOADABLE},
+    {"metrics", SETTING_TEXT, AT(metrics), "[HOST:]PORT", "Serve Prometheus metrics; a port alone means localhost",
+     .check = metrics_check_address},
     {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
      1, 1e6},
     {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},

@@ -17,7 +17,7 @@ typedef struct Settings {
     double peer_timeout;
     SessionOptions session;
     TlsSettings tls;
-    char *check_graph;
+    char *metrics, *check_graph;
     bool check_config, show_version;
 } Settings;
 

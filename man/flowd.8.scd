@@ -97,6 +97,10 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	_JOB_*-*_INDEX_, _HOST_:_PORT_ as a cluster spells it, or \* for all.
 	Repeatable and reloadable.
 
+*--metrics* [_HOST_:]_PORT_
+	Serve Prometheus metrics; see *METRICS*. A port alone means localhost, and
+	\[::]:_PORT_ all interfaces. Each instance needs a port of its own.
+
 *--peer-timeout* _SECONDS_
 	Fail the steps that wait on another task once that has answered nothing, not
 	even a health check, for this long. The default is 60.
@@ -229,6 +233,41 @@ SERVING, even while a peer is down, and NOT_SERVING once the task begins to stop
 On the plaintext port anyone may call *Check*. The request of a caller who is
 not admitted is not read, so the answer is for the whole task, whatever service
 it names. Such a connection is closed after 5 seconds.
+
+# METRICS
+
+*--metrics* serves GET /metrics over plain HTTP, to the callers whom the task
+admits on its plaintext port; others get 403. So a Prometheus server must be in
+*--allow*, or on the same host in the group flowd, and either also admits it to
+the task. There are at most 64 connections, 16 from one host.
+
+Each name begins with flowd\_.
+
+*info*
+	1, with the labels task and version.
+
+*uptime_seconds*, *threads*, *memory_bytes*, *memory_limit_bytes*
+	As in *flowctl status*.
+
+*sessions*, *worker_sessions*
+	Sessions of which this task is the master, and those of other masters.
+
+*silent_peers*
+	Tasks that this one waits for and that do not answer.
+
+*step_duration_seconds*, *step_failures_total*
+	A histogram of the steps of which this task was the master, and how many of
+	them failed.
+
+*step_part_duration_seconds*, *step_part_failures_total*
+	The same for its parts of other masters' steps.
+
+*received_bytes_total*, *sent_bytes_total*
+	The bytes in gRPC messages.
+
+*container_resources*, *container_bytes*
+	What each shared container holds. Only the first 32 names since the start, of
+	at most 128 bytes, get a label. The rest are summed under container="".
 
 # ENVIRONMENT
 

@@ -58,6 +58,7 @@ These take a restart:
 - *isolate-sessions*
 - *listen*
 - *memory-limit*
+- *metrics*
 - *operation-timeout-ms*
 - *peer-timeout*
 - *soft-placement*

@@ -58,6 +58,9 @@ static int start_services(Daemon *daemon, Status *status) {
     if (daemon->tls &&
         !(daemon->tls_listener = tls_listener_new(daemon->server, daemon->tls, daemon->sockets.fds, status)))
         return -1;
+    if (settings->metrics &&
+        !(daemon->metrics = metrics_start(settings->metrics, &daemon->control, daemon->admission, status)))
+        return -1;
     rpc_server_start(daemon->server);
     return 0;
 }
@@ -165,6 +168,7 @@ bool daemon_stop(Daemon *daemon) {
 }
 
 void daemon_release(Daemon *daemon) {
+    metrics_stop(daemon->metrics);
     timers_stop();
     rpc_server_free(daemon->server);
     tls_listener_free(daemon->tls_listener);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/control/control.h"
+#include "daemon/metrics/metrics.h"
 #include "daemon/rpc/health.h"
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/tls-listener.h"
@@ -22,6 +23,7 @@ typedef struct Daemon {
     Control control;
     RpcServer *server;
     Health *health;
+    Metrics *metrics;
     TlsListener *tls_listener;
     sd_event *event;
     Listener *listener;
