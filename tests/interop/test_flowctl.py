@@ -90,7 +90,7 @@ def test_the_manual_has_every_command_and_option():
     assert {"status", "session run"} < set(commands)
     for command in commands:
         assert f"\n*{command}*" in manual
-        for option in re.findall(r"--[a-z]+", flowctl(*command.split(), "--help").stdout):
+        for option in re.findall(r"--[a-z-]+", flowctl(*command.split(), "--help").stdout):
             assert f"*{option}*" in manual
 
 
