@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -61,8 +62,13 @@ def add_bias(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.bias_add(x, tf.Variable(tf.zeros(x.shape[-1])))
 
 
-def classifier_step(inputs: tf.Tensor, features: tf.Tensor, *hidden_units: int) -> Step:
-    """Dense layers over `features`, and a step of Adam."""
+def classifier_step(
+    feeds: dict[tf.Tensor, np.ndarray],
+    features: tf.Tensor,
+    *hidden_units: int,
+    optimizer: Callable[[float], tf.train.Optimizer] = tf.train.AdamOptimizer,
+) -> Step:
+    """Dense layers over `features`, and a step of the optimiser."""
     batch, width = features.shape
     for units_in, units_out in itertools.pairwise([width, *hidden_units]):
         features = tf.nn.relu(add_bias(features @ weights(units_in, units_out)))
@@ -70,13 +76,13 @@ def classifier_step(inputs: tf.Tensor, features: tf.Tensor, *hidden_units: int) 
     labels = tf.placeholder(tf.int64, [batch])
     loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits))
     # At this rate one batch is not learnt by heart while it is timed, which would leave only denormal gradients.
-    train = tf.train.AdamOptimizer(1e-5).minimize(loss)
-    return Step(loss, {inputs: normal(*inputs.shape), labels: np.arange(batch) % 10}, [train])
+    train = optimizer(1e-5).minimize(loss)
+    return Step(loss, {**feeds, labels: np.arange(batch) % 10}, [train])
 
 
 def mlp() -> Step:
     x = tf.placeholder(tf.float32, [128, 784])
-    return classifier_step(x, x, 512, 256)
+    return classifier_step({x: normal(*x.shape)}, x, 512, 256)
 
 
 def cnn() -> Step:
@@ -84,4 +90,21 @@ def cnn() -> Step:
     for channels in 32, 64:
         features = tf.nn.conv2d(features, weights(3, 3, features.shape[-1], channels), 1, "SAME")
         features = tf.nn.max_pool2d(tf.nn.relu(add_bias(features)), 2, 2, "VALID")
-    return classifier_step(images, tf.reshape(features, [64, 7 * 7 * 64]), 128)
+    return classifier_step({images: normal(*images.shape)}, tf.reshape(features, [64, 7 * 7 * 64]), 128)
+
+
+def recommender() -> Step:
+    """Four tables of 100,000 rows, of which a step reads and updates a few."""
+    ids = [tf.placeholder(tf.int64, [256]) for _ in range(4)]
+    rows = [tf.nn.embedding_lookup(tf.Variable(tf.tile(normal(1000, 32), [100, 1])), column) for column in ids]
+    rng = np.random.default_rng(0)
+    feeds = {column: rng.integers(0, 100_000, column.shape) for column in ids}
+    return classifier_step(feeds, tf.concat(rows, 1), 64, optimizer=tf.train.AdagradOptimizer)
+
+
+def on_parameter_server(build: Callable[[], Step]) -> Callable[[], Step]:
+    def build_there() -> Step:
+        with tf.device(tf.train.replica_device_setter(ps_tasks=1)):
+            return build()
+
+    return build_there

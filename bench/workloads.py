@@ -15,6 +15,7 @@ from bench import graphs
 from examples.local_cluster import START_SECONDS, Cluster
 
 CHECKED_STEPS = 3
+WITH_PS = {"ps": 1, "worker": 1}
 
 Build = Callable[[], graphs.Step]
 Run = Callable[[], np.ndarray]
@@ -129,6 +130,9 @@ WORKLOADS = [
     Workload("mlp", "MLP training step", steps(graphs.mlp)),
     Workload("mlp-callable", "MLP training step, as a callable", steps(graphs.mlp, through_callable)),
     Workload("cnn", "CNN training step", steps(graphs.cnn)),
+    Workload("recommender", "Recommender training step", steps(graphs.recommender)),
+    Workload("ps-dense", "MLP step, variables on a ps", steps(graphs.on_parameter_server(graphs.mlp)), jobs=WITH_PS),
+    Workload("ps-sparse", "Recommender step, variables on a ps", steps(graphs.on_parameter_server(graphs.recommender)), jobs=WITH_PS),
     Workload("first-run", "First run of the CNN", first_run(graphs.cnn)),
     Workload("launch", "Launch to first answer", launch),
     Workload("memory", "Idle resident memory", idle_memory, unit="B"),
