@@ -34,6 +34,7 @@ daemon_sources = \
 	daemon/graph/prune.c \
 	daemon/graph/role-ops.c \
 	daemon/graph/sort.c \
+	daemon/graph/unused.c \
 	daemon/log.c daemon/log.h \
 	daemon/master/create-session.c daemon/master/create-session.h \
 	daemon/master/master.c daemon/master/master.h \
@@ -67,7 +68,8 @@ daemon_sources = \
 	daemon/service/sockets.c daemon/service/sockets.h \
 	daemon/settings.c daemon/settings.h \
 	daemon/state-dir.c daemon/state-dir.h \
-	daemon/task/remote-tensor.c daemon/task/remote-tensor.h \
+	daemon/task/inbox.c daemon/task/inbox.h \
+	daemon/task/outbox.c daemon/task/outbox.h \
 	daemon/task/step-table.c daemon/task/step-table.h \
 	daemon/task/task.c daemon/task/task.h \
 	daemon/worker/graph-run.c daemon/worker/graph-run.h \

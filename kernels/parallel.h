@@ -6,6 +6,8 @@
 
 /* The most threads that kernels on the calling thread may use. It starts as 1. */
 void parallel_set_width(int threads);
+/* Ends the calling thread's team. The next parallel kernel starts a new one. */
+void parallel_disband(void);
 
 /* How many threads are worth using for `nanoseconds` of single-threaded work: 1 or the whole width, because libgomp
  * ends and restarts threads whenever the size of a team changes. */

@@ -54,6 +54,7 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     if (!optimize)
         return 0;
     TRY(graph_optimize(graph, status));
+    TRY(graph_skip_unused(graph, status));
     return graph_fuse(graph, status);
 }
 

@@ -2,10 +2,14 @@
 
 #include <inttypes.h>
 
+/* Protobuf stops at 2 GiB. A batch is much smaller, so that gRPC's copy of it costs little memory. */
+#define BATCH_BYTES ((size_t)128 << 20)
+
 /* Has a receiver, or else a tensor. */
 typedef struct Entry {
     Receiver *receiver;
     Tensor *tensor;
+    size_t collected_bytes;
     char key[];
 } Entry;
 
@@ -14,6 +18,8 @@ struct Rendezvous {
     GMutex lock;
     GHashTable *entries; /* NULL once aborted. */
     Status error;
+    GSList *collectors;
+    
 };
 
 static void entry_free(void *entry) {
@@ -88,14 +94,108 @@ bool rendezvous_withdraw(Rendezvous *rendezvous, const char *key, Receiver *rece
     return entry && entry->receiver == receiver && g_hash_table_remove(rendezvous->entries, key);
 }
 
+/* The third part of a key is the receiving device. */
+static bool is_for(const Entry *entry, const char *task) {
+    const char *incarnation = strchr(entry->key, ';'), *device = incarnation ? strchr(incarnation + 1, ';') : NULL;
+    return !entry->receiver && device && g_str_has_prefix(device + 1, task) && device[1 + strlen(task)] == '/';
+}
+
+static void parcel_clear(void *parcel) {
+    g_free(((Parcel *)parcel)->key);
+    tensor_unref(((Parcel *)parcel)->tensor);
+}
+
+/* Adds as much of the entry's tensor as one batch can hold. Returns whether that was the last of it. */
+static bool pack(Entry *entry, GArray *parcels) {
+    Parcel parcel = {g_strdup(entry->key), entry->tensor ? tensor_ref(entry->tensor) : NULL, entry->collected_bytes};
+    size_t bytes = entry->tensor && !dtype_in(entry->tensor->dtype, TYPES_OBJECT) ? tensor_bytes(entry->tensor) : 0;
+    if (bytes > BATCH_BYTES)
+        entry->collected_bytes += parcel.piece_size = MIN(BATCH_BYTES, bytes - entry->collected_bytes);
+    g_array_append_val(parcels, parcel);
+    return parcel.piece_size == 0 || entry->collected_bytes == bytes;
+}
+
+/* NULL if there is nothing for the task. A tensor that travels in pieces has its batches to itself. The lock is held. */
+static GArray *take_batch(Rendezvous *rendezvous, const char *task) {
+    g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+    size_t total = 0;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, rendezvous->entries);
+    for (Entry *entry; g_hash_table_iter_next(&iterator, NULL, (void **)&entry);) {
+        size_t bytes = entry->tensor ? tensor_bytes(entry->tensor) : 0;
+        if (!is_for(entry, task))
+            continue;
+        if (entry->collected_bytes > 0)
+            g_ptr_array_set_size(chosen, 0);
+        if (chosen->len == 0 || total + bytes <= BATCH_BYTES) {
+            g_ptr_array_add(chosen, entry);
+            total += bytes;
+        }
+    }
+    if (chosen->len == 0)
+        return NULL;
+    GArray *parcels = g_array_sized_new(FALSE, FALSE, sizeof(Parcel), chosen->len);
+    g_array_set_clear_func(parcels, parcel_clear);
+    for (size_t i = 0; i < chosen->len; i++)
+        if (pack(chosen->pdata[i], parcels))
+            g_hash_table_remove(rendezvous->entries, ((Entry *)chosen->pdata[i])->key);
+    return parcels;
+}
+
+/* Returns whether a collector was served. */
+static bool serve_a_collector(Rendezvous *rendezvous) {
+    g_autoptr(GArray) parcels = NULL;
+    Collector *collector = NULL;
+    g_mutex_lock(&rendezvous->lock);
+    for (GSList *link = rendezvous->collectors; link && !parcels; link = link->next) {
+        collector = link->data;
+        parcels = take_batch(rendezvous, collector->task);
+    }
+    if (parcels)
+        rendezvous->collectors = g_slist_remove(rendezvous->collectors, collector);
+    g_mutex_unlock(&rendezvous->lock);
+    if (parcels)
+        collector->deliver(collector, (Parcel *)parcels->data, parcels->len, NULL);
+    return parcels != NULL;
+}
+
+void rendezvous_flush(Rendezvous *rendezvous) {
+    while (serve_a_collector(rendezvous))
+        ;
+}
+
+void rendezvous_collect(Rendezvous *rendezvous, Collector *collector) {
+    g_mutex_lock(&rendezvous->lock);
+    bool aborted = !rendezvous->entries;
+    g_autoptr(GArray) parcels = aborted ? NULL : take_batch(rendezvous, collector->task);
+    if (!aborted && !parcels)
+        rendezvous->collectors = g_slist_prepend(rendezvous->collectors, collector);
+    g_mutex_unlock(&rendezvous->lock);
+    if (aborted)
+        collector->deliver(collector, NULL, 0, &rendezvous->error);
+    else if (parcels)
+        collector->deliver(collector, (Parcel *)parcels->data, parcels->len, NULL);
+}
+
+bool rendezvous_withdraw_collector(Rendezvous *rendezvous, Collector *collector) {
+    LOCKED(&rendezvous->lock);
+    GSList *link = g_slist_find(rendezvous->collectors, collector);
+    rendezvous->collectors = g_slist_delete_link(rendezvous->collectors, link);
+    return link != NULL;
+}
+
 void rendezvous_abort(Rendezvous *rendezvous, const Status *error) {
     g_autoptr(GHashTable) entries = NULL;
+    g_autoptr(GSList) collectors = NULL;
     {
         LOCKED(&rendezvous->lock);
         if (!(entries = g_steal_pointer(&rendezvous->entries)))
             return;
         status_copy(&rendezvous->error, error);
+        collectors = g_steal_pointer(&rendezvous->collectors);
     }
+    for (GSList *link = collectors; link; link = link->next)
+        ((Collector *)link->data)->deliver(link->data, NULL, 0, error);
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, entries);
     for (Entry *entry; g_hash_table_iter_next(&iterator, NULL, (void **)&entry);)
@@ -159,4 +259,9 @@ void rendezvous_gather(Rendezvous *rendezvous, const char *const *keys, size_t c
 char *rendezvous_key_prefix(const char *send_device, uint64_t incarnation, const char *receive_device,
                             const char *name) {
     return g_strdup_printf("%s;%016" PRIx64 ";%s;%s;", send_device, incarnation, receive_device, name);
+}
+
+uint64_t rendezvous_key_incarnation(const char *key) {
+    const char *separator = strchr(key, ';');
+    return separator ? g_ascii_strtoull(separator + 1, NULL, 16) : 0;
 }

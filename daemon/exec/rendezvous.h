@@ -12,6 +12,20 @@ typedef struct Receiver {
     void (*deliver)(struct Receiver *receiver, Tensor *tensor, const Status *error);
 } Receiver;
 
+/* A tensor on its way to another task, or with `piece_size` above 0 that many bytes of it. */
+typedef struct Parcel {
+    char *key;
+    Tensor *tensor;
+    size_t piece_offset, piece_size;
+} Parcel;
+
+/* Takes whatever has been sent to one task. */
+typedef struct Collector {
+    const char *task;
+    /* Runs once, on any thread and with no lock held, with at least one borrowed parcel or an error. */
+    void (*deliver)(struct Collector *collector, const Parcel *parcels, size_t count, const Status *error);
+} Collector;
+
 Rendezvous *rendezvous_new(void);
 
 int rendezvous_send(Rendezvous *rendezvous, const char *key, Tensor *tensor, Status *status);
@@ -19,6 +33,10 @@ int rendezvous_send(Rendezvous *rendezvous, const char *key, Tensor *tensor, Sta
 void rendezvous_receive(Rendezvous *rendezvous, const char *key, Receiver *receiver);
 /* True if the receiver was still waiting, and now never will be called. */
 bool rendezvous_withdraw(Rendezvous *rendezvous, const char *key, Receiver *receiver);
+/* May deliver before it returns. Otherwise the collector waits for a flush, so that tensors sent together travel together. */
+void rendezvous_collect(Rendezvous *rendezvous, Collector *collector);
+bool rendezvous_withdraw_collector(Rendezvous *rendezvous, Collector *collector);
+void rendezvous_flush(Rendezvous *rendezvous);
 /* Drops the waiting tensors and fails all receivers, now and later. The first error stays. */
 void rendezvous_abort(Rendezvous *rendezvous, const Status *error);
 
@@ -32,3 +50,5 @@ void rendezvous_gather(Rendezvous *rendezvous, const char *const *keys, size_t c
 /* The key of a tensor without its last part, "FRAME:ITERATION". */
 char *rendezvous_key_prefix(const char *send_device, uint64_t incarnation, const char *receive_device,
                             const char *name);
+/* The sender's, or 0 if the key is malformed. */
+uint64_t rendezvous_key_incarnation(const char *key);

@@ -238,6 +238,14 @@ static bool calls_kernel(const Instruction *instruction, bool dead) {
     return instruction->role == ROLE_SEND || instruction->role == ROLE_RECV;
 }
 
+/* Called before anything that takes time, so that other tasks are not kept waiting. */
+static void flush_sent(Step *step) {
+    if (G_LIKELY(!step->has_sent))
+        return;
+    step->has_sent = false;
+    rendezvous_flush(step->options.rendezvous);
+}
+
 /* Returns false, with nothing done, if the instruction should run on another thread. */
 static bool run_instruction(Step *step, int index, bool may_move) {
     const Instruction *instruction = instruction_at(step, index);
@@ -247,7 +255,9 @@ static bool run_instruction(Step *step, int index, bool may_move) {
         result = dead ? 0 : read_refs(step, instruction);
         bool heavy = (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL) ||
                      (result >= 0 && (instruction->flags & OP_SLOW));
-        if (heavy && workers_should_move() && may_move)
+        if (heavy)
+ flush_sent(step);
+ if (heavy && workers_should_move() && may_move)
             return false;
         dataflow_take(&step->flow, index);
         step->current = index;
@@ -331,7 +341,9 @@ static bool leave(Step *step) {
     return !has_news;
 }
 
+/* Sends what is due, and says whether the step has had this thread for long enough. */
 static bool overstayed(Step *step, int64_t since) {
+ flush_sent(step);
     int64_t elapsed = g_get_monotonic_time() - since;
     if (!workers_on_rpc_thread())
         return elapsed > WORKER_SLICE_US && workers_contended();

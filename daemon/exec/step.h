@@ -11,13 +11,14 @@
 
 typedef struct Step Step;
 
-/* Fetches the tensor `key` from another task for a _Recv, as a kernel would. `task` is not NUL-terminated. */
-typedef int (*RemoteReceive)(void *owner, Call *call, const char *task, size_t task_length, const char *key);
+/* Sees to it that the tensor `key` gets from another task into the step's rendezvous, or aborts the rendezvous. */
+typedef int (*RemoteSource)(void *context, const char *task, const char *key, Status *status);
 
 typedef struct StepOptions {
     Containers *containers;
     Rendezvous *rendezvous; /* NULL if the plan has no transfers. */
-    RemoteReceive receive;
+    RemoteSource want;
+    void *want_context;
     int64_t deadline;
     bool trace;
     /* An Object that the step keeps alive while it runs. */
@@ -49,6 +50,7 @@ struct Step {
     Tensor **arguments, **outputs;
     int n_arguments, current;
     bool failed;
+    bool has_sent; /* Since the rendezvous was last flushed. */
 
     GMutex lock; /* For what follows. */
     bool running;

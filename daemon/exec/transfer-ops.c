@@ -4,34 +4,32 @@
 #include "daemon/exec/step.h"
 
 typedef struct Transfer {
-    char *key_prefix, *send_device, *waits_for;
-    bool remote;
+    char *key_prefix, *waits_for;
+    char *sending_task; /* NULL if it is the receiver's. */
 } Transfer;
 
-typedef struct LocalReceive {
+typedef struct Receive {
     Receiver receiver;
     Call *call;
     const char *key;
-} LocalReceive;
+} Receive;
 
 static int transfer_init(const OpNode *node, void *state, Status *status) {
     Transfer *transfer = state;
     g_autofree char *receive_device = attr_string(node, "recv_device"), *name = attr_string(node, "tensor_name");
-    transfer->send_device = attr_string(node, "send_device");
-    transfer->key_prefix =
-        rendezvous_key_prefix(transfer->send_device, attr_int(node, "send_device_incarnation"), receive_device, name);
-    size_t length = device_task_length(transfer->send_device);
-    transfer->remote =
-        length != device_task_length(receive_device) || strncmp(transfer->send_device, receive_device, length) != 0;
-    transfer->waits_for =
-        g_strdup_printf("tensor '%s' from %s", name, transfer->remote ? transfer->send_device : "the client");
+    g_autofree char *send_device = attr_string(node, "send_device");
+    transfer->key_prefix = rendezvous_key_prefix(send_device, attr_int(node, "send_device_incarnation"), receive_device, name);
+    size_t length = device_task_length(send_device);
+    if (length != device_task_length(receive_device) || strncmp(send_device, receive_device, length) != 0)
+        transfer->sending_task = g_strndup(send_device, length);
+    transfer->waits_for = g_strdup_printf("tensor '%s' from %s", name, transfer->sending_task ? send_device : "the client");
     return 0;
 }
 
 static void transfer_destroy(void *state) {
     Transfer *transfer = state;
     g_free(transfer->key_prefix);
-    g_free(transfer->send_device);
+    g_free(transfer->sending_task);
     g_free(transfer->waits_for);
 }
 
@@ -51,22 +49,23 @@ static const char *full_key(Call *call) {
 }
 
 static int send_cpu(Call *call) {
-    const Step *step = call_step(call);
+    Step *step = call_step(call);
     const char *key = full_key(call);
     if (!key)
         return -1;
+    step->has_sent = true;
     return rendezvous_send(step->options.rendezvous, key, step->flow.dead[step->current] ? NULL : call->in[0],
                            call->status);
 }
 
-static void deliver_local(Receiver *receiver, Tensor *tensor, const Status *error) {
-    Call *call = ((LocalReceive *)receiver)->call;
+static void deliver(Receiver *receiver, Tensor *tensor, const Status *error) {
+    Call *call = ((Receive *)receiver)->call;
     call->out[0] = tensor ? tensor_ref(tensor) : NULL;
     call_finish(call, error ? status_copy(call->status, error) : 0);
 }
 
-static void cancel_local(Call *call) {
-    LocalReceive *receive = call->context;
+static void cancel(Call *call) {
+    Receive *receive = call->context;
     if (rendezvous_withdraw(call->parked_on, receive->key, &receive->receiver))
         call_finish(call, status_set(call->status, STATUS_CANCELLED, "The receive was cancelled"));
 }
@@ -77,18 +76,16 @@ static int recv_cpu(Call *call) {
     const char *key = full_key(call);
     if (!key)
         return -1;
-    call->waits_for = transfer->waits_for;
-    if (transfer->remote && !options->receive)
-        return call_invalid(call, "This step cannot receive from %s", transfer->send_device);
-    if (transfer->remote)
-        return options->receive(options->owner, call, transfer->send_device, device_task_length(transfer->send_device),
-                                key);
+    if (transfer->sending_task && !options->want)
+        return call_invalid(call, "This step cannot receive from %s", transfer->sending_task);
+    if (transfer->sending_task)
+        TRY(options->want(options->want_context, transfer->sending_task, key, call->status));
 
-    LocalReceive *receive = call->context = call_scratch(call, 1, sizeof *receive);
+    Receive *receive = call->context = call_scratch(call, 1, sizeof *receive);
     if (!receive)
         return -1;
-    *receive = (LocalReceive){{deliver_local}, call, key};
-    call_park(call, options->rendezvous, transfer->waits_for, cancel_local);
+    *receive = (Receive){{deliver}, call, key};
+    call_park(call, options->rendezvous, transfer->waits_for, cancel);
     rendezvous_receive(options->rendezvous, key, &receive->receiver);
     return CALL_PARKED;
 }

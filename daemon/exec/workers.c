@@ -1,6 +1,5 @@
 #include "daemon/exec/workers.h"
 
-#include <omp.h>
 #include <stdatomic.h>
 
 #include "common/memory.h"
@@ -43,7 +42,7 @@ static void take_share_of_cores(void) {
 
 static void give_back_while_idle(void) {
     g_mutex_unlock(&pool.lock);
-    omp_pause_resource_all(omp_pause_soft);
+    parallel_disband();
     if (pool.n_busy == 0 && self == pool.workers)
         memory_trim();
     else
@@ -160,4 +159,8 @@ bool workers_should_move(void) {
 
 bool workers_contended(void) {
     return pool.n_waiting > 0;
+}
+
+bool workers_have_a_core_to_spare(void) {
+    return pool.cores > 1 && pool.n_busy == 0;
 }

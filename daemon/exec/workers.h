@@ -32,3 +32,5 @@ bool workers_on_rpc_thread(void);
 bool workers_should_move(void);
 /* Whether jobs are waiting for a worker. */
 bool workers_contended(void);
+/* Whether there are several cores and no job is running. */
+bool workers_have_a_core_to_spare(void);

@@ -45,6 +45,7 @@ int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status);
 
 /* These leave the results of a sorted, bound graph unchanged and make it cheaper to run. */
 int graph_optimize(Graph *graph, Status *status);
+int graph_skip_unused(Graph *graph, Status *status);
 int graph_fuse(Graph *graph, Status *status);
 
 /* A loop, or the top level. */

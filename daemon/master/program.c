@@ -87,6 +87,8 @@ static int compile(Program *program, Session *session, const StepSpec *spec, Sta
         return -1;
     TRY(graph_lower(graph, roster->devices, session->options.soft_placement, status));
     int n_tasks = (int)roster->tasks->len;
+    if (n_tasks > 1 && !session->options.unoptimized) /* Before its inputs are sent anywhere. */
+        TRY(graph_skip_unused(graph, status));
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(object_unref);
     g_ptr_array_set_size(parts, n_tasks);
     TRY(graph_partition(graph, (Graph **)parts->pdata, n_tasks, status));

@@ -3,7 +3,6 @@
 #include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/trace.h"
-#include "daemon/task/remote-tensor.h"
 #include "kernels/tensor-proto.h"
 #include "proto/worker.pb-c.h"
 
@@ -20,6 +19,7 @@ static void run_destroy(Object *object) {
     drop_results(run);
     g_free(run->results);
     object_unref(run->remote);
+    object_unref(run->inbox);
     object_unref(run->step);
     object_unref(run->rendezvous);
     object_unref(run->program);
@@ -75,8 +75,9 @@ static void end(Run *listed, const Status *status) {
     if (run->rendezvous)
         step_table_close(run->session->task->steps, run->id,
                          status->code ? status : &(Status){STATUS_ABORTED, "The step has ended"});
+    inbox_close(run->inbox);
     if (run->remote)
-        clean_up_remote(run, !status->code);
+ clean_up_remote(run, !status->code);
 }
 
 void run_abort(Run *run, const Status *reason) {
@@ -115,12 +116,6 @@ static void on_step_done(void *owner, Step *step) {
     for (int i = 0; !step->status.code && i < step->plan->n_results; i++)
         run->results[i] = g_steal_pointer(&step->results[i]);
     part_ended(run, &step->status);
-}
-
-static int receive(void *owner, Call *call, const char *task, size_t task_length, const char *key) {
-    const Run *run = owner;
-    return remote_tensor_receive(run->session->task, run->session->roster->cluster, run->id, call, task, task_length,
-                                 key);
 }
 
 static int check_run_graph(const void *message, Status *status) {
@@ -220,8 +215,7 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         .ended = setup->ended,
         .unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
     };
-    StepOptions options = {session->containers, NULL, receive,     choose_deadline(run, setup),
-                           run->trace,          run,  on_step_done};
+    StepOptions options = {session->containers, .deadline = choose_deadline(run, setup), .trace = run->trace, .owner = run, .done = on_step_done};
     LOCKED(&session->lock);
     if (session->closed.code) {
         status_copy(status, &session->closed);
@@ -230,6 +224,11 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
     if (program->n_remote > 0 || program->spec.partial) {
         run->id = (int64_t)(random_id() & STEP_ID_MASK);
         options.rendezvous = run->rendezvous = step_table_enter(session->task->steps, run->id, session);
+    }
+    if (program->n_remote > 0) {
+        const Roster *roster = session->roster;
+        options.want = inbox_want;
+        options.want_context = run->inbox = inbox_new(session->task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
     }
     if (program->plan && !(run->step = step_new(program->plan, &options, program->spec.feeds.count, status))) {
         if (run->rendezvous)

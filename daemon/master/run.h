@@ -4,6 +4,7 @@
 
 #include "daemon/exec/step.h"
 #include "daemon/master/program.h"
+#include "daemon/task/inbox.h"
 
 typedef struct Run Run;
 
@@ -21,6 +22,7 @@ struct Run {
     Program *program;
     Step *step; /* NULL if this task has nothing to do. */
     Rendezvous *rendezvous;
+    Inbox *inbox;
     Tensor **results;
 
     int64_t id, started_at, timeout_ms;
@@ -31,7 +33,7 @@ struct Run {
     LIST_ENTRY(Run) link; /* Under the session's lock. */
 
     GMutex lock;
-    bool over;
+    atomic_bool over;
     Fanout *remote;
     GSource *timer;
 };

@@ -1,5 +1,7 @@
 #include "daemon/rpc/loop.h"
 
+#include <malloc.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "common/memory.h"
@@ -8,6 +10,8 @@
 
 #define WATCH_INTERVAL_MS 25
 #define IDLE_TRIM_MS 5000
+#define LINGER_US 1000
+#define MALLOC_KEEP_BYTES (32 << 20)
 
 static struct {
     grpc_completion_queue *queue;
@@ -22,7 +26,34 @@ static struct {
     int n_threads;
 } loop;
 
+/* Of the RPC thread. */
+static _Thread_local struct {
+    int64_t answered_at; /* When rpc_loop_expect_more() was last called. */
+    int64_t until;
+} linger;
+
 static void start_thread(void);
+
+/* Polling spares a client that sends tiny steps back to back the time that a sleeping CPU takes to wake, which is a third
+ * of what the server spends on such a step. It stops as soon as one step comes late. */
+void rpc_loop_expect_more(void) {
+    if (!workers_on_rpc_thread())
+        return;
+    int64_t now = g_get_monotonic_time();
+    linger.until = now - linger.answered_at < LINGER_US ? now + LINGER_US : 0;
+    linger.answered_at = now;
+}
+
+static grpc_event next_event(void) {
+    while (linger.until && workers_have_a_core_to_spare() && g_get_monotonic_time() < linger.until) {
+        grpc_event event = grpc_completion_queue_next(loop.queue, gpr_inf_past(GPR_CLOCK_MONOTONIC), NULL);
+        if (event.type != GRPC_QUEUE_TIMEOUT)
+            return event;
+        sched_yield();
+    }
+    linger.until = 0;
+    return grpc_completion_queue_next(loop.queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+}
 
 /* Stops ticking when nothing happens, so that an idle daemon does not wake up. */
 static gboolean watch(void *unused) {
@@ -44,7 +75,7 @@ static gboolean watch(void *unused) {
 static void *handle_events(void *unused) {
     workers_adopt_rpc_thread();
     for (bool current = true; current;) {
-        grpc_event event = grpc_completion_queue_next(loop.queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        grpc_event event = next_event();
         if (event.type != GRPC_OP_COMPLETE)
             break;
         unsigned long progress = ++loop.progress;
@@ -68,6 +99,9 @@ static void start_thread(void) {
 }
 
 void rpc_loop_start(void) {
+    /* gRPC mallocs its read buffers, and by default each large message would fault their pages in afresh. */
+    mallopt(M_TRIM_THRESHOLD, MALLOC_KEEP_BYTES);
+    mallopt(M_MMAP_THRESHOLD, MALLOC_KEEP_BYTES);
     grpc_init();
     loop.queue = grpc_completion_queue_create_for_next(NULL);
     start_thread();

@@ -24,5 +24,7 @@ typedef struct RpcEvent {
 /* Needs the timers. */
 void rpc_loop_start(void);
 grpc_completion_queue *rpc_loop_queue(void);
+/* Says that a client has just been answered and will probably call again at once. */
+void rpc_loop_expect_more(void);
 /* Handles the remaining events. False if that is not over at `deadline`, in monotonic microseconds. */
 bool rpc_loop_stop(int64_t deadline);

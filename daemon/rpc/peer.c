@@ -37,6 +37,7 @@ struct Peer {
     int64_t silent_since;
     bool probing;
     char *trouble;
+    _Atomic uint64_t stock_incarnation;
 };
 
 struct PeerCall {
@@ -260,6 +261,11 @@ void peer_call_cancel(PeerCall *call) {
         grpc_call_cancel(call->grpc, NULL);
 }
 
+/* gRPC's C++ server gives no reason, and flowd always gives one. */
+bool peer_call_was_unknown(const PeerCall *call) {
+    return call->code == GRPC_STATUS_UNIMPLEMENTED && GRPC_SLICE_IS_EMPTY(call->details);
+}
+
 static void send_and_forget(Peer *peer, const PeerRequest *request, bool is_probe) {
     STATUS(ignored);
     _unref_ PeerCall *call = peer_call_new(peer, request, &ignored);
@@ -370,6 +376,14 @@ Peer *peers_get(Peers *peers, const char *task, const char *address) {
 
 const char *peer_task(const Peer *peer) {
     return peer->task;
+}
+
+void peer_note_stock(Peer *peer, uint64_t incarnation) {
+    peer->stock_incarnation = incarnation;
+}
+
+bool peer_is_stock(const Peer *peer, uint64_t incarnation) {
+    return peer->stock_incarnation == incarnation;
 }
 
 void peers_visit_silent(Peers *peers, SilentPeerVisitor visit, void *context) {

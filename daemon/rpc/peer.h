@@ -23,6 +23,9 @@ void peers_set_tls(Peers *peers, Tls *tls);
 Peer *peers_get(Peers *peers, const char *task, const char *address);
 
 const char *peer_task(const Peer *peer);
+/* Remembers that this incarnation of the peer has none of flowd's own methods. */
+void peer_note_stock(Peer *peer, uint64_t incarnation);
+bool peer_is_stock(const Peer *peer, uint64_t incarnation);
 
 typedef void (*SilentPeerVisitor)(void *context, const char *task, const char *address, const char *cause,
                                   int64_t since);
@@ -45,6 +48,8 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status);
 /* `done` may be NULL. Otherwise it runs once, on any thread. */
 void peer_call_start(PeerCall *call, PeerDone done, void *context);
 void peer_call_cancel(PeerCall *call);
+/* For `done`: whether the peer has no such method, as opposed to a method that failed with UNIMPLEMENTED. */
+bool peer_call_was_unknown(const PeerCall *call);
 /* Sends a request whose outcome does not matter. */
 void peer_notify(Peer *peer, const char *path, const void *message);
 

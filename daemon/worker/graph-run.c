@@ -2,7 +2,7 @@
 
 #include "daemon/counters.h"
 #include "daemon/exec/trace.h"
-#include "daemon/task/remote-tensor.h"
+#include "daemon/task/inbox.h"
 #include "kernels/tensor-proto.h"
 
 typedef struct Reply Reply;
@@ -13,6 +13,7 @@ typedef struct GraphRun {
     WorkerSession *session;
     int64_t step_id, started_at;
     Rendezvous *rendezvous;
+    Inbox *inbox;
     Step *step;
 
     GMutex lock;
@@ -41,6 +42,7 @@ void graph_run_fail_call(RpcCall *call, const RunGraphRequest *request, const St
 static void run_destroy(Object *object) {
     GraphRun *run = (GraphRun *)object;
     object_unref(run->step);
+    object_unref(run->inbox);
     object_unref(run->rendezvous);
     object_unref(run->session);
     status_clear(&run->status);
@@ -129,6 +131,7 @@ static void end(GraphRun *run, const Status *status) {
         answer(last);
     if (status->code)
         rendezvous_abort(run->rendezvous, status);
+    inbox_close(run->inbox);
 }
 
 static void on_step_done(void *owner, Step *step) {
@@ -146,11 +149,6 @@ static void on_cancel(void *owner) {
     forget(reply->run);
     /* A master that has died sends no CleanupGraph. */
     step_table_close(reply->run->session->task->steps, reply->run->step_id, &reason);
-}
-
-static int receive(void *owner, Call *call, const char *task, size_t task_length, const char *key) {
-    const GraphRun *run = owner;
-    return remote_tensor_receive(run->session->task, run->session->cluster, run->step_id, call, task, task_length, key);
 }
 
 static GPtrArray *find_runs(WorkerSession *session, const int64_t *step_id) {
@@ -184,8 +182,9 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
         return NULL;
     }
     run->rendezvous = step_table_enter(session->task->steps, request->step_id, session);
-    bool trace = request->exec_opts && request->exec_opts->record_timeline;
-    StepOptions options = {session->containers, run->rendezvous, receive,
+    run->inbox = inbox_new(session->task, session->cluster, session->name, run->step_id, run->rendezvous);
+ bool trace = request->exec_opts && request->exec_opts->record_timeline;
+    StepOptions options = {session->containers, run->rendezvous, inbox_want, run->inbox,
                            .trace = trace,      .owner = run,    .done = on_step_done};
     if (!(run->step = step_new(plan, &options, 0, status)))
         return NULL;

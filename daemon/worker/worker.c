@@ -1,6 +1,6 @@
 #include "daemon/worker/worker.h"
 
-#include "daemon/task/remote-tensor.h"
+#include "daemon/task/outbox.h"
 #include "daemon/worker/graph-run.h"
 #include "proto/master.pb-c.h"
 
@@ -72,7 +72,11 @@ static int cleanup_all(void *service, RpcCall *call, const void *message, Status
 }
 
 static int recv_tensor(void *service, RpcCall *call, const void *message, Status *status) {
-    return remote_tensor_serve(((WorkerService *)service)->task, call, message, status);
+    return outbox_recv_tensor(((WorkerService *)service)->task, call, message, status);
+}
+
+static int collect_tensors(void *service, RpcCall *call, const void *message, Status *status) {
+    return outbox_collect(((WorkerService *)service)->task, call, message, status);
 }
 
 /* flowd keeps no log of its RPCs, and no cache of responses that would need acknowledging. */
@@ -90,6 +94,7 @@ const RpcMethod worker_methods[] = {
     {WORKER_METHOD("CleanupGraph"), &cleanup_graph_request__descriptor, cleanup_graph},
     {WORKER_METHOD("CleanupAll"), &cleanup_all_request__descriptor, cleanup_all},
     {WORKER_METHOD("RecvTensor"), &recv_tensor_request__descriptor, recv_tensor},
+    {COLLECT_TENSORS_PATH, &collect_request__descriptor, collect_tensors},
     {WORKER_METHOD("MarkRecvFinished"), &empty__descriptor, acknowledge},
     {WORKER_METHOD("Logging"), &empty__descriptor, acknowledge},
     {0},

@@ -1,0 +1,17 @@
+/* Brings the tensors that a step wants from other tasks into its own rendezvous. A failure aborts the rendezvous.
+ *
+ * A flowd is asked for all that it has for this task, with one call open for as long as anything is wanted. A task that
+ * does not know that call is asked for each tensor with RecvTensor. */
+#pragma once
+
+#include "daemon/task/task.h"
+
+/* An Object. */
+typedef struct Inbox Inbox;
+
+/* `own_name` is this task's in `cluster`. */
+Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous);
+/* A RemoteSource, whose context is the inbox. */
+int inbox_want(void *inbox, const char *source_task, const char *key, Status *status);
+/* Cancels the open calls, and makes no more. Accepts NULL. */
+void inbox_close(Inbox *inbox);
