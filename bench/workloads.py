@@ -132,7 +132,12 @@ WORKLOADS = [
     Workload("cnn", "CNN training step", steps(graphs.cnn)),
     Workload("recommender", "Recommender training step", steps(graphs.recommender)),
     Workload("ps-dense", "MLP step, variables on a ps", steps(graphs.on_parameter_server(graphs.mlp)), jobs=WITH_PS),
-    Workload("ps-sparse", "Recommender step, variables on a ps", steps(graphs.on_parameter_server(graphs.recommender)), jobs=WITH_PS),
+    Workload(
+        "ps-sparse",
+        "Recommender step, variables on a ps",
+        steps(graphs.on_parameter_server(graphs.recommender)),
+        jobs=WITH_PS,
+    ),
     Workload("first-run", "First run of the CNN", first_run(graphs.cnn)),
     Workload("launch", "Launch to first answer", launch),
     Workload("memory", "Idle resident memory", idle_memory, unit="B"),

@@ -1,12 +1,16 @@
-"""Trains a small convolutional network on Fashion-MNIST, on the TensorFlow server that you name.
+"""Trains a small convolutional network on Fashion-MNIST, on the TensorFlow workers that you name.
 
+If their cluster has a ps job, it holds the weights and the workers train at the same time.
 This is an ordinary graph-mode program: nothing in it is particular to flowd.
 The images are Zalando Research's, from Debian's dataset-fashion-mnist package.
 """
 
 import argparse
+import concurrent.futures
+import contextlib
 import gzip
 import pathlib
+import queue
 import time
 
 import numpy as np
@@ -47,37 +51,62 @@ def classify(images: tf.Tensor) -> tf.Tensor:
     return dense("logits", hidden, 10)
 
 
+def has_parameter_server(target: str) -> bool:
+    with tf.Session(target) as session:
+        return any(device.name.startswith("/job:ps/") for device in session.list_devices())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", help="such as grpc://localhost:2222")
-    target = parser.parse_args().target
+    parser.add_argument("targets", nargs="+", metavar="TARGET", help="a worker, such as grpc://localhost:2222")
+    targets = parser.parse_args().targets
     train_images, train_labels = load("train")
     test_images, test_labels = load("t10k")
 
     tf.logging.set_verbosity(tf.logging.ERROR)
     tf.disable_eager_execution()
     tf.set_random_seed(1)
-    images = tf.placeholder(tf.uint8, [None, 28, 28, 1], name="images")
-    labels = tf.placeholder(tf.int64, [None], name="labels")
-    logits = classify(images)
-    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits), name="loss")
-    train = tf.train.AdamOptimizer(0.002).minimize(loss, name="train")
-    predictions = tf.argmax(logits, 1, name="predictions")
+    on_ps = has_parameter_server(targets[0])
+    if len(targets) > 1 and not on_ps:
+        parser.error("several workers need a ps job to share the weights")
+    # What is not a variable has no device, and so runs on the worker that the session is connected to.
+    with tf.device(tf.train.replica_device_setter(ps_tasks=int(on_ps), worker_device="")):
+        images = tf.placeholder(tf.uint8, [None, 28, 28, 1], name="images")
+        labels = tf.placeholder(tf.int64, [None], name="labels")
+        logits = classify(images)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        loss = tf.reduce_mean(losses, name="loss")
+        train = tf.train.AdamOptimizer(0.002).minimize(loss, name="train")
+        predictions = tf.argmax(logits, 1, name="predictions")
 
     rng = np.random.default_rng(1)
     batches = np.concatenate([rng.permutation(len(train_labels)) for _ in range(EPOCHS)]).reshape(-1, BATCH)
-    with tf.Session(target) as session:
-        session.run(tf.global_variables_initializer())
-        losses = []
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(tf.Session(target)) for target in targets]
+        sessions[0].run(tf.global_variables_initializer())
+        idle: queue.SimpleQueue[tf.Session] = queue.SimpleQueue()
+        for session in sessions:
+            idle.put(session)
+
+        def train_on(batch: np.ndarray) -> float:
+            worker = idle.get()
+            try:
+                return float(worker.run([loss, train], {images: train_images[batch], labels: train_labels[batch]})[0])
+            finally:
+                idle.put(worker)
+
+        pool = concurrent.futures.ThreadPoolExecutor(len(sessions))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        history = []
         start = time.perf_counter()
-        for step, batch in enumerate(batches, 1):
-            losses.append(session.run([loss, train], {images: train_images[batch], labels: train_labels[batch]})[0])
+        for step, value in enumerate(pool.map(train_on, batches), 1):
+            history.append(value)
             if step % REPORT_EVERY == 0:
-                print(f"Step {step:4} of {len(batches)}: loss {np.mean(losses[-REPORT_EVERY:]):.3f}", flush=True)
+                print(f"Step {step:4} of {len(batches)}: loss {np.mean(history[-REPORT_EVERY:]):.3f}", flush=True)
         seconds = time.perf_counter() - start
 
         parts = np.split(test_images, len(test_images) // TEST_BATCH)
-        predicted = np.concatenate([session.run(predictions, {images: part}) for part in parts])
+        predicted = np.concatenate([sessions[0].run(predictions, {images: part}) for part in parts])
     print(f"Test accuracy: {np.mean(predicted == test_labels):.1%}")
     print(f"Speed: {len(batches) / seconds:.0f} steps per second, of {BATCH} images each")
 

@@ -26,8 +26,8 @@ void parallel_disband(void) {
     team = (typeof(team)){team.width, -1};
 }
 
-/* Linux wakes a thread on its waker's CPU if the others look busy, which they do just as a request arrives. The team then
- * takes turns on one core for a whole kernel. */
+/* Linux wakes a thread on its waker's CPU if the others look busy, which they do just as a request arrives. The team
+ * then takes turns on one core for a whole kernel. */
 static void keep_team_off_this_cpu(void) {
     int cpu = sched_getcpu();
     cpu_set_t others;

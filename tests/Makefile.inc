@@ -1,0 +1,21 @@
+unit_tensor_sources = kernels/object.c kernels/shape.c kernels/tensor.c
+unit_libs = libcommon.a $(BASE_LIBS) $(CHECK_LIBS)
+
+check_PROGRAMS += tests/unit/test-cluster
+tests_unit_test_cluster_SOURCES = tests/unit/test-cluster.c daemon/cluster/address.c daemon/cluster/cluster.c \
+	daemon/graph/device.c
+tests_unit_test_cluster_LDADD = $(unit_libs)
+
+check_PROGRAMS += tests/unit/test-memory
+tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_tensor_sources)
+tests_unit_test_memory_LDADD = $(unit_libs)
+
+check_PROGRAMS += tests/unit/test-message
+tests_unit_test_message_SOURCES = tests/unit/test-message.c daemon/rpc/message.c $(kernel_sources)
+tests_unit_test_message_LDADD = $(loop_archives) $(unit_libs) $(kernel_libs) $(GRPC_LIBS)
+
+check_PROGRAMS += tests/unit/test-rendezvous
+tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c daemon/exec/rendezvous.c $(unit_tensor_sources)
+tests_unit_test_rendezvous_LDADD = $(unit_libs)
+
+EXTRA_DIST += tests/unit/unit.h $(wildcard $(srcdir)/tests/interop/*.py)

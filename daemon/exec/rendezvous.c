@@ -19,7 +19,6 @@ struct Rendezvous {
     GHashTable *entries; /* NULL once aborted. */
     Status error;
     GSList *collectors;
-    
 };
 
 static void entry_free(void *entry) {
@@ -115,7 +114,8 @@ static bool pack(Entry *entry, GArray *parcels) {
     return parcel.piece_size == 0 || entry->collected_bytes == bytes;
 }
 
-/* NULL if there is nothing for the task. A tensor that travels in pieces has its batches to itself. The lock is held. */
+/* NULL if there is nothing for the task. A tensor that travels in pieces has its batches to itself. The lock is held.
+ */
 static GArray *take_batch(Rendezvous *rendezvous, const char *task) {
     g_autoptr(GPtrArray) chosen = g_ptr_array_new();
     size_t total = 0;

@@ -33,7 +33,8 @@ int rendezvous_send(Rendezvous *rendezvous, const char *key, Tensor *tensor, Sta
 void rendezvous_receive(Rendezvous *rendezvous, const char *key, Receiver *receiver);
 /* True if the receiver was still waiting, and now never will be called. */
 bool rendezvous_withdraw(Rendezvous *rendezvous, const char *key, Receiver *receiver);
-/* May deliver before it returns. Otherwise the collector waits for a flush, so that tensors sent together travel together. */
+/* May deliver before it returns. Otherwise the collector waits for a flush, so that tensors sent together travel
+ * together. */
 void rendezvous_collect(Rendezvous *rendezvous, Collector *collector);
 bool rendezvous_withdraw_collector(Rendezvous *rendezvous, Collector *collector);
 void rendezvous_flush(Rendezvous *rendezvous);

@@ -256,8 +256,8 @@ static bool run_instruction(Step *step, int index, bool may_move) {
         bool heavy = (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL) ||
                      (result >= 0 && (instruction->flags & OP_SLOW));
         if (heavy)
- flush_sent(step);
- if (heavy && workers_should_move() && may_move)
+            flush_sent(step);
+        if (heavy && workers_should_move() && may_move)
             return false;
         dataflow_take(&step->flow, index);
         step->current = index;
@@ -343,7 +343,7 @@ static bool leave(Step *step) {
 
 /* Sends what is due, and says whether the step has had this thread for long enough. */
 static bool overstayed(Step *step, int64_t since) {
- flush_sent(step);
+    flush_sent(step);
     int64_t elapsed = g_get_monotonic_time() - since;
     if (!workers_on_rpc_thread())
         return elapsed > WORKER_SLICE_US && workers_contended();

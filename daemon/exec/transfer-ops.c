@@ -18,11 +18,13 @@ static int transfer_init(const OpNode *node, void *state, Status *status) {
     Transfer *transfer = state;
     g_autofree char *receive_device = attr_string(node, "recv_device"), *name = attr_string(node, "tensor_name");
     g_autofree char *send_device = attr_string(node, "send_device");
-    transfer->key_prefix = rendezvous_key_prefix(send_device, attr_int(node, "send_device_incarnation"), receive_device, name);
+    transfer->key_prefix =
+        rendezvous_key_prefix(send_device, attr_int(node, "send_device_incarnation"), receive_device, name);
     size_t length = device_task_length(send_device);
     if (length != device_task_length(receive_device) || strncmp(send_device, receive_device, length) != 0)
         transfer->sending_task = g_strndup(send_device, length);
-    transfer->waits_for = g_strdup_printf("tensor '%s' from %s", name, transfer->sending_task ? send_device : "the client");
+    transfer->waits_for =
+        g_strdup_printf("tensor '%s' from %s", name, transfer->sending_task ? send_device : "the client");
     return 0;
 }
 

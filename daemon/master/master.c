@@ -201,11 +201,16 @@ static int close_session(void *master, RpcCall *call, const void *message, Statu
     return 0;
 }
 
-static void on_reset(void *call, Fanout *fanout, const Status *status) {
-    if (status->code)
-        rpc_fail(call, status);
-    else
+static void on_reset(void *call, Fanout *fanout, const Status *outcome) {
+    if (!outcome->code) {
         rpc_reply_empty(call);
+        return;
+    }
+    /* Clients answer UNAVAILABLE by asking again, for minutes. */
+    STATUS(status);
+    status_set(&status, outcome->code == STATUS_UNAVAILABLE ? STATUS_ABORTED : outcome->code,
+               "Not every task was reset: %s", outcome->message);
+    rpc_fail(call, &status);
 }
 
 static int reset(void *service, RpcCall *call, const void *message, Status *status) {

@@ -77,7 +77,7 @@ static void end(Run *listed, const Status *status) {
                          status->code ? status : &(Status){STATUS_ABORTED, "The step has ended"});
     inbox_close(run->inbox);
     if (run->remote)
- clean_up_remote(run, !status->code);
+        clean_up_remote(run, !status->code);
 }
 
 void run_abort(Run *run, const Status *reason) {
@@ -215,7 +215,8 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         .ended = setup->ended,
         .unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
     };
-    StepOptions options = {session->containers, .deadline = choose_deadline(run, setup), .trace = run->trace, .owner = run, .done = on_step_done};
+    StepOptions options = {session->containers, .deadline = choose_deadline(run, setup), .trace = run->trace,
+                           .owner = run, .done = on_step_done};
     LOCKED(&session->lock);
     if (session->closed.code) {
         status_copy(status, &session->closed);
@@ -228,7 +229,8 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
     if (program->n_remote > 0) {
         const Roster *roster = session->roster;
         options.want = inbox_want;
-        options.want_context = run->inbox = inbox_new(session->task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
+        options.want_context = run->inbox = inbox_new(
+            session->task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
     }
     if (program->plan && !(run->step = step_new(program->plan, &options, program->spec.feeds.count, status))) {
         if (run->rendezvous)

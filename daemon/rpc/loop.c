@@ -34,8 +34,8 @@ static _Thread_local struct {
 
 static void start_thread(void);
 
-/* Polling spares a client that sends tiny steps back to back the time that a sleeping CPU takes to wake, which is a third
- * of what the server spends on such a step. It stops as soon as one step comes late. */
+/* Polling spares a client that sends tiny steps back to back the time that a sleeping CPU takes to wake, which is a
+ * third of what the server spends on such a step. It stops as soon as one step comes late. */
 void rpc_loop_expect_more(void) {
     if (!workers_on_rpc_thread())
         return;
@@ -102,6 +102,8 @@ void rpc_loop_start(void) {
     /* gRPC mallocs its read buffers, and by default each large message would fault their pages in afresh. */
     mallopt(M_TRIM_THRESHOLD, MALLOC_KEEP_BYTES);
     mallopt(M_MMAP_THRESHOLD, MALLOC_KEEP_BYTES);
+    /* Admission resolves names through the C library, and calls to peers must agree with it. */
+    g_setenv("GRPC_DNS_RESOLVER", "native", TRUE);
     grpc_init();
     loop.queue = grpc_completion_queue_create_for_next(NULL);
     start_thread();

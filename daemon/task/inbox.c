@@ -53,7 +53,12 @@ static void inbox_destroy(Object *object) {
 }
 
 Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous) {
-    Inbox inbox = {{1, inbox_destroy}, task, object_ref(cluster), g_strdup(own_name), step_id, object_ref(rendezvous),
+    Inbox inbox = {{1, inbox_destroy},
+                   task,
+                   object_ref(cluster),
+                   g_strdup(own_name),
+                   step_id,
+                   object_ref(rendezvous),
                    .sources = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, source_free)};
     return g_memdup2(&inbox, sizeof inbox);
 }
@@ -68,8 +73,9 @@ static int send_errand(Inbox *inbox, Source *source, const char *key, Status *st
     one.rendezvous_key = key;
     batch.receiving_task = inbox->own_name;
     batch.incarnation = source->incarnation;
-    PeerRequest request = key ? (PeerRequest){WORKER_METHOD("RecvTensor"), &one, NULL, &recv_tensor_response__descriptor}
-                              : (PeerRequest){COLLECT_TENSORS_PATH, &batch, NULL, &collect_response__descriptor};
+    PeerRequest request =
+        key ? (PeerRequest){WORKER_METHOD("RecvTensor"), &one, NULL, &recv_tensor_response__descriptor}
+            : (PeerRequest){COLLECT_TENSORS_PATH, &batch, NULL, &collect_response__descriptor};
     PeerCall *call = peer_call_new(source->peer, &request, status);
     if (!call)
         return -1;
@@ -173,7 +179,8 @@ static Source *find_source(Inbox *inbox, const char *name, const char *key, Stat
         return source;
     const ClusterTask *member = g_hash_table_lookup(inbox->cluster->tasks_by_name, name);
     if (!member) {
-        status_invalid(status, "Cannot receive from %s, which is not in the cluster that %s knows", name, inbox->own_name);
+        status_invalid(status, "Cannot receive from %s, which is not in the cluster that %s knows", name,
+                       inbox->own_name);
         return NULL;
     }
     source = g_new0(Source, 1);

@@ -25,10 +25,12 @@ static void visit_destroy(Object *object) {
 
 static Visit *visit_new(Task *task, RpcCall *call, int64_t step_id, uint64_t incarnation, Status *status) {
     if (incarnation != task->incarnation) {
-        status_set(status, STATUS_ABORTED, "RecvTensor expects a different device incarnation: %s has restarted", task->name);
+        status_set(status, STATUS_ABORTED, "RecvTensor expects a different device incarnation: %s has restarted",
+                   task->name);
         return NULL;
     }
-    Visit visit = {{2, visit_destroy}, .task = task, object_ref(call), step_id, step_table_enter(task->steps, step_id, NULL)};
+    Visit visit = {
+        {2, visit_destroy}, .task = task, object_ref(call), step_id, step_table_enter(task->steps, step_id, NULL)};
     return g_memdup2(&visit, sizeof visit);
 }
 
@@ -49,7 +51,8 @@ static int fill_response(RpcCall *call, Tensor *tensor, RecvTensorResponse *resp
     size_t size = protobuf_c_message_get_packed_size(&response->base);
     if (size <= MESSAGE_MAX_BYTES)
         return 0;
-    return status_set(status, STATUS_RESOURCE_EXHAUSTED, "The tensor %s has %zu bytes. One over 2 GiB can pass only between two flowds",
+    return status_set(status, STATUS_RESOURCE_EXHAUSTED,
+                      "The tensor %s has %zu bytes. One over 2 GiB can pass only between two flowds",
                       ((const RecvTensorRequest *)rpc_request(call))->rendezvous_key, size);
 }
 
@@ -71,7 +74,8 @@ static void withdraw_receiver(void *owner) {
 
 int outbox_recv_tensor(Task *task, RpcCall *call, const RecvTensorRequest *request, Status *status) {
     TRY(request_ids_add(task->request_ids, request->request_id, "RecvTensor", status));
-    _unref_ Visit *visit = visit_new(task, call, request->step_id, rendezvous_key_incarnation(request->rendezvous_key), status);
+    _unref_ Visit *visit =
+        visit_new(task, call, request->step_id, rendezvous_key_incarnation(request->rendezvous_key), status);
     if (!visit)
         return -1;
     visit->receiver.deliver = deliver_one;
@@ -89,7 +93,8 @@ static int fill_batch(Arena *arena, const Parcel *parcels, size_t count, Collect
             (parcels[i].tensor && !(out->tensor = tensor_to_proto(parcels[i].tensor, arena, status))))
             return -1;
         if ((out->is_piece = parcels[i].piece_size > 0))
-            out->tensor->tensor_content = (ProtobufCBinaryData){parcels[i].piece_size, out->tensor->tensor_content.data + parcels[i].piece_offset};
+            out->tensor->tensor_content = (ProtobufCBinaryData){
+                parcels[i].piece_size, out->tensor->tensor_content.data + parcels[i].piece_offset};
     }
     return 0;
 }

@@ -183,8 +183,8 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
     }
     run->rendezvous = step_table_enter(session->task->steps, request->step_id, session);
     run->inbox = inbox_new(session->task, session->cluster, session->name, run->step_id, run->rendezvous);
- bool trace = request->exec_opts && request->exec_opts->record_timeline;
-    StepOptions options = {session->containers, run->rendezvous, inbox_want, run->inbox,
+    bool trace = request->exec_opts && request->exec_opts->record_timeline;
+    StepOptions options = {session->containers, run->rendezvous, inbox_want,          run->inbox,
                            .trace = trace,      .owner = run,    .done = on_step_done};
     if (!(run->step = step_new(plan, &options, 0, status)))
         return NULL;

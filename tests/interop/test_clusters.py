@@ -84,7 +84,7 @@ def test_what_grappler_fuses(tmp_path, kind):
         with tf.Session(cluster.chief[0].target) as session:
             session.run(tf.global_variables_initializer())
             actual = session.run(fetches, feeds, tf.RunOptions(output_partition_graphs=True), metadata)
-        with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as session:
+        with tf.Session(Cluster(None, worker=["stock"]).worker[0].target) as session:
             session.run(tf.global_variables_initializer())
             assert_same(actual, session.run(fetches, feeds), 1e-4)
         # A stock master does not fuse again after partitioning, so this is what flowd was sent.

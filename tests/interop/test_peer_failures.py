@@ -91,7 +91,7 @@ def test_a_frozen_peer_fails_steps_but_not_close_or_reset(tmp_path):
             assert f"Waiting for {PS_NAME}" in worker.log.read_text()
             spare.close()
             assert len(worker.json("session", "list")["sessions"]) == 1
-            with pytest.raises(tf.errors.UnavailableError, match=PS_NAME):
+            with pytest.raises(tf.errors.AbortedError, match=f"Not every task was reset.*{PS_NAME}"):
                 tf.Session.reset(worker.target, ["unused"], tf.ConfigProto(operation_timeout_in_ms=5000))
         with worker.session() as later:
             assert later.run(counter) >= 1
@@ -103,7 +103,7 @@ def test_a_busy_peer_is_waited_for(tmp_path, kind):
         stop = tf.Variable(False, use_resource=True)
         start = tf.placeholder_with_default(tf.eye(1200), [1200, 1200])
         # More loops than cores, so that nothing which needs a compute thread gets one soon.
-        loops = [tf.while_loop(lambda _: ~stop, lambda m: m @ m, [start * (i > -1)])[0][0, 0] for i in range(4)]
+        loops = [tf.while_loop(lambda _: ~stop.read_value(), lambda m: m @ m, [start])[0, 0] for _ in range(4)]
     with Cluster(tmp_path, "--peer-timeout=1", ps=[kind], worker=["flowd"]) as cluster:
         with cluster.worker[0].session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
             finish = stop.assign(True)

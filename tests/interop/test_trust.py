@@ -10,8 +10,7 @@ import sys
 import tempfile
 
 import pytest
-import wire
-from harness import BUILD, Flowd, free_port, wait_until
+from harness import BUILD, wait_until
 
 NOBODY = 65534
 PORT = 2222
@@ -95,7 +94,9 @@ def hosts(tmp_path):
 def test_a_cluster_across_hosts_refuses_an_unlisted_client_until_it_is_allowed(hosts):
     ps, worker, outsider = hosts
     spec = f"--cluster_spec=ps|10.9.0.1:{PORT},worker|10.9.0.2:{PORT}"
-    client = outsider.start(sys.executable, "-c", CLIENT, f"grpc://10.9.0.2:{PORT}", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    client = outsider.start(
+        sys.executable, "-c", CLIENT, f"grpc://10.9.0.2:{PORT}", stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
 
     def run_step():
         print(file=client.stdin, flush=True)
@@ -169,10 +170,13 @@ def test_a_local_caller_is_judged_by_its_user_alone(hosts, address):
         assert host.status(address, *as_nobody, program=flowctl).returncode == 0
 
 
-def test_ipv6_literals_and_trailing_dots_reach_peers(tmp_path):
-    first, second = free_port(), free_port()
-    spec = f"a|[::1]:{first},b|localhost.:{second}"
-    with Flowd(tmp_path, cluster=spec, job="a", port=first) as a, Flowd(tmp_path, cluster=spec, job="b", port=second) as b:
-        for server in a, b:
-            with wire.master(server.address) as master:
-                assert len(master("ListDevices")[1]) == 2
+def test_ipv6_literals_and_trailing_dots_reach_peers(hosts):
+    host = hosts[0]
+    host.hosts.write_text("10.9.0.1 pod.example.\n")
+    spec = f"--cluster_spec=a|[::1]:{PORT},b|pod.example.:{PORT}"
+    (host.directory / "graph.pb").write_bytes(b"\x0a\x09\x0a\x01n\x12\x04NoOp")
+    host.flowd(spec, "--job_name=a")
+    host.flowd(spec, "--job_name=b", "--state-dir=other")
+    for address in "[::1]", "10.9.0.1":
+        create = "session", "create", "--graph=graph.pb"
+        assert sh(*host.prefix, BUILD / "flowctl", "--timeout=20", "--host", f"{address}:{PORT}", *create)

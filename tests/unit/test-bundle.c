@@ -1,8 +1,8 @@
-#include <check.h>
 #include <string.h>
 
 #include "kernels/io/checksum.h"
 #include "kernels/io/slice.h"
+#include "tests/unit/unit.h"
 
 #define BYTES(literal) ((Bytes){sizeof(literal) - 1, (uint8_t *)(literal)})
 
@@ -117,12 +117,5 @@ int main(void) {
     tcase_add_test(tests, stays_within_a_malformed_block);
     tcase_add_test(tests, writes_large_numbers_in_slice_keys);
     tcase_add_loop_test(tests, refuses_bad_slices, 0, G_N_ELEMENTS(bad_slices));
-
-    Suite *suite = suite_create("bundle");
-    suite_add_tcase(suite, tests);
-    SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner);
-    srunner_free(runner);
-    return failed > 0;
+    return unit_run("bundle", tests);
 }

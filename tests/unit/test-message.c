@@ -39,7 +39,8 @@ static Tensor *decode(const uint8_t *bytes, size_t size, GRand *random, Status *
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = g_rand_int_range(random, 0, g_rand_boolean(random) ? 4 : 5000);
         piece = MIN(size - done, piece);
-        grpc_slice_buffer_add_indexed(&buffer->data.raw.slice_buffer, grpc_slice_from_copied_buffer((const char *)bytes + done, piece));
+        grpc_slice_buffer_add_indexed(&buffer->data.raw.slice_buffer,
+                                      grpc_slice_from_copied_buffer((const char *)bytes + done, piece));
     }
     ARENA(arena);
     const NamedTensorProto *named = message_decode(buffer, &named_tensor_proto__descriptor, &arena, status);

@@ -1,7 +1,7 @@
-#include <check.h>
 #include <string.h>
 
 #include "ctl/npy.h"
+#include "tests/unit/unit.h"
 
 #define BYTES(literal) ((ProtobufCBinaryData){sizeof(literal) - 1, (uint8_t *)(literal)})
 #define DICTIONARY(type, order, shape) "{'descr': '" type "', 'fortran_order': " order ", 'shape': " shape ", }"
@@ -173,12 +173,5 @@ int main(void) {
     tcase_add_loop_test(tests, round_trips_through_file_and_wire, 0, 50);
     tcase_add_test(tests, refuses_a_string_that_numpy_would_shorten);
     tcase_add_test(tests, checks_the_lengths_in_a_string_tensor);
-
-    Suite *suite = suite_create("npy");
-    suite_add_tcase(suite, tests);
-    SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner);
-    srunner_free(runner);
-    return failed > 0;
+    return unit_run("npy", tests);
 }

@@ -25,7 +25,12 @@ static void see_parcels(Collector *collector, const Parcel *parcels, size_t coun
     see_tensor(&witness->receiver, NULL, error);
 }
 
-#define WITNESS {{see_tensor}, {"/job:b/task:1", see_parcels}}
+#define WITNESS \
+    { \
+        {see_tensor}, { \
+            "/job:b/task:1", see_parcels \
+        } \
+    }
 
 START_TEST(either_side_may_come_first) {
     STATUS(status);
