@@ -65,10 +65,10 @@ their request is read. Health checks are open to all.
 ## Mutual TLS
 
 With *tls-ca*, *tls-cert* and *tls-key*, a task also listens on its port plus
-1000 (*tls-port-offset*), on the same addresses. There a certificate from one of
-the authorities admits a caller, from any host and as any user, and nothing else
-does. So use an authority that issues nothing else. There are no revocation
-lists.
+1000 (*tls-port-offset*), on the same addresses, except that 0.0.0.0 includes
+IPv6 there. On that port a certificate from one of the authorities admits a
+caller, from any host and as any user, and nothing else does. So use an authority
+that issues nothing else. There are no revocation lists.
 
 The task then calls every other task on that task's TLS port, including those in
 a cluster that a program brings. The other's certificate must name the host of

@@ -21,8 +21,8 @@ mkdir -p "$data_dir"
 
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 instances=(ps-0 worker-0 worker-1)
-printf -v TF_CONFIG '{"cluster": {"ps": ["%s"], "worker": ["%s", "%s"]}}' \
-    "${hosts[0]}:$port" "${hosts[1]}:$port" "${hosts[2]}:$port"
+TF_CONFIG=$(printf '{"cluster": {"ps": ["%s"], "worker": ["%s", "%s"]}}' \
+    "${hosts[0]}:$port" "${hosts[1]}:$port" "${hosts[2]}:$port")
 export TF_CONFIG FLOWD_TARGET=grpc://${hosts[1]}:$port
 
 # Each task listens on the address of its node's name. The program runs on the first node, which the tasks admit as a
