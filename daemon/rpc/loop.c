@@ -9,6 +9,7 @@
 #include "daemon/exec/workers.h"
 
 #define WATCH_INTERVAL_MS 25
+#define WATCH_IDLE_TICKS 4
 #define IDLE_TRIM_MS 5000
 #define LINGER_US 1000
 #define MALLOC_KEEP_BYTES (32 << 20)
@@ -20,6 +21,8 @@ static struct {
     atomic_bool watched;
     unsigned long seen; /* By the watch, on the timer thread. */
     int idle_ticks;
+    _Atomic(RpcActivityListener) on_activity;
+    void *activity_context;
 
     GMutex lock;
     GCond thread_ended;
@@ -55,6 +58,12 @@ static grpc_event next_event(void) {
     return grpc_completion_queue_next(loop.queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
 }
 
+static gboolean trim_if_idle(void *progress) {
+    if (loop.progress == GPOINTER_TO_SIZE(progress))
+        memory_trim();
+    return G_SOURCE_REMOVE;
+}
+
 /* Stops ticking when nothing happens, so that an idle daemon does not wake up. */
 static gboolean watch(void *unused) {
     unsigned long progress = loop.progress;
@@ -62,11 +71,13 @@ static gboolean watch(void *unused) {
     loop.seen = progress;
     if (stalled && progress % 2 == 1 && atomic_compare_exchange_strong(&loop.progress, &progress, progress + 1))
         start_thread();
+    if (!stalled && loop.on_activity)
+        loop.on_activity(loop.activity_context);
     loop.idle_ticks = stalled ? loop.idle_ticks + 1 : 0;
-    if (loop.idle_ticks < IDLE_TRIM_MS / WATCH_INTERVAL_MS)
+    if (loop.idle_ticks < WATCH_IDLE_TICKS)
         return G_SOURCE_CONTINUE;
 
-    memory_trim();
+    g_source_unref(timer_new(IDLE_TRIM_MS, trim_if_idle, GSIZE_TO_POINTER(progress), NULL));
     loop.idle_ticks = 0;
     loop.watched = false;
     return loop.progress != loop.seen && !atomic_exchange(&loop.watched, true);
@@ -107,6 +118,11 @@ void rpc_loop_start(void) {
     grpc_init();
     loop.queue = grpc_completion_queue_create_for_next(NULL);
     start_thread();
+}
+
+void rpc_loop_on_activity(RpcActivityListener listener, void *context) {
+    loop.activity_context = context;
+    loop.on_activity = listener;
 }
 
 grpc_completion_queue *rpc_loop_queue(void) {

@@ -23,6 +23,9 @@ typedef struct RpcEvent {
 
 /* Needs the timers. */
 void rpc_loop_start(void);
+/* The one listener is called on the timer thread, soon after there have been events. */
+typedef void (*RpcActivityListener)(void *context);
+void rpc_loop_on_activity(RpcActivityListener listener, void *context);
 grpc_completion_queue *rpc_loop_queue(void);
 /* Says that a client has just been answered and will probably call again at once. */
 void rpc_loop_expect_more(void);
