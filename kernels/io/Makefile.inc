@@ -4,12 +4,13 @@ kernel_sources += \
 	kernels/io/data-dirs.c kernels/io/data-dirs.h \
 	kernels/io/file-ops.c kernels/io/file-op.h \
 	kernels/io/file.c kernels/io/file.h \
+	kernels/io/group-write.c kernels/io/group-write.h \
 	kernels/io/merge.c \
 	kernels/io/restore.c \
 	kernels/io/save.c \
 	kernels/io/slice.c kernels/io/slice.h \
 	kernels/io/table.c kernels/io/table.h
-kernel_libs += -lisal
+kernel_libs += -lacl -lisal
 EXTRA_DIST += docs/checkpoints.md
 
 check_PROGRAMS += tests/unit/test-bundle

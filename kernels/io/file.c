@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "kernels/io/data-dirs.h"
+#include "kernels/io/group-write.h"
 #include "kernels/parallel.h"
 
 #define SMALL_WRITE (64 << 10)
@@ -44,8 +45,8 @@ static int not_regular(Status *status, const char *path) {
 }
 
 /* A resolved path has no links, so one that appears after the check fails the call. */
-static int open_resolved(const char *resolved, int flags) {
-    struct open_how how = {flags | O_CLOEXEC, flags & O_CREAT ? 0666 : 0, RESOLVE_NO_SYMLINKS};
+static int open_resolved(const char *resolved, int flags, mode_t mode) {
+    struct open_how how = {flags | O_CLOEXEC, flags & O_CREAT ? mode : 0, RESOLVE_NO_SYMLINKS};
     return (int)syscall(SYS_openat2, AT_FDCWD, resolved, &how, sizeof how);
 }
 
@@ -53,7 +54,7 @@ static int open_checked(const char *path, int flags, Status *status) {
     g_autofree char *resolved = data_path_resolve(path, status);
     if (!resolved)
         return -1;
-    int fd = open_resolved(resolved, flags);
+    int fd = open_resolved(resolved, flags, 0666);
     return fd < 0 ? fail(status, "open", path) : fd;
 }
 
@@ -79,8 +80,16 @@ static int place_open(Place *place, const char *path, Status *status) {
         return not_regular(status, path);
     g_autofree char *parent = g_path_get_dirname(place->resolved);
     place->name = strrchr(place->resolved, '/') + 1;
-    place->directory = open_resolved(parent, O_PATH | O_DIRECTORY);
+    place->directory = open_resolved(parent, O_PATH | O_DIRECTORY, 0);
     return place->directory < 0 ? fail(status, "open the directory of", path) : 0;
+}
+
+/* Before a name is added to the directory of `path`. If that cannot be, the attempt will say why. */
+static void prepare_directory_of(const char *path) {
+    STATUS(ignored);
+    PLACE(place);
+    if (place_open(&place, path, &ignored) == 0)
+        directory_let_group_write(place.directory);
 }
 
 /* The mode of the regular file at `path`, or 0 if nothing is there. */
@@ -173,6 +182,7 @@ static int write_all(const File *file, const char *data, size_t size, Status *st
 
 int file_append(const char *path, const void *data, size_t size, Status *status) {
     INPUT_FILE(file);
+    prepare_directory_of(path);
     TRY(open_regular(&file, path, O_WRONLY | O_APPEND | O_CREAT, status));
     return write_all(&file, data, size, status);
 }
@@ -190,6 +200,7 @@ int file_rename(const char *from, const char *to, Status *status) {
     PLACE(target);
     TRY(place_open(&source, from, status));
     TRY(place_open(&target, to, status));
+    directory_let_group_write(target.directory);
     return renameat(source.directory, source.name, target.directory, target.name) < 0 ? fail(status, "replace", to) : 0;
 }
 
@@ -198,6 +209,7 @@ int file_link(const char *from, const char *to, Status *status) {
     PLACE(target);
     TRY(place_open(&source, from, status));
     TRY(place_open(&target, to, status));
+    directory_let_group_write(target.directory);
     if (linkat(source.directory, source.name, target.directory, target.name, 0) == 0)
         return 0;
     if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS)
@@ -248,6 +260,7 @@ static int make_parents(const char *resolved, Status *status) {
             continue;
         PLACE(place);
         TRY(place_open(&place, parent, status));
+        directory_let_group_write(place.directory);
         if (mkdirat(place.directory, place.name, 0777) < 0 && errno != EEXIST)
             return fail(status, "create the directory", parent);
         TRY(directory_sync_parent(parent, status));
@@ -263,13 +276,14 @@ int draft_open(Draft *draft, const char *path) {
     TRY(make_parents(resolved, status));
     int mode = regular_mode(path, status);
     TRY(mode);
+    prepare_directory_of(path);
     g_autofree char *parent = g_path_get_dirname(resolved), *random = g_uuid_string_random();
     g_autofree char *name = g_strconcat(".flowd-", random, NULL), *temporary = g_build_filename(parent, name, NULL);
-    if ((draft->file.fd = open_resolved(temporary, O_WRONLY | O_CREAT | O_EXCL)) < 0)
+    if ((draft->file.fd = open_resolved(temporary, O_WRONLY | O_CREAT | O_EXCL, mode ? mode & 0777 : 0666)) < 0)
         return fail(status, "create", path);
     draft->file.path = g_strdup(path);
     draft->temporary = g_steal_pointer(&temporary);
-    /* A private file stays private. File systems without modes refuse this. */
+    /* The file keeps its mode despite the umask. The service's sandbox, and file systems without modes, refuse this. */
     if (mode)
         fchmod(draft->file.fd, mode & 0777);
     return 0;
