@@ -19,6 +19,7 @@ include kernels/Makefile.inc
 include daemon/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
+include units/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc

@@ -66,6 +66,8 @@ daemon_sources = \
 	daemon/service/limits.c daemon/service/limits.h \
 	daemon/service/setting.c daemon/service/setting.h \
 	daemon/service/sockets.c daemon/service/sockets.h \
+	daemon/service/status-line.c daemon/service/status-line.h \
+	daemon/service/watchdog.c daemon/service/watchdog.h \
 	daemon/settings.c daemon/settings.h \
 	daemon/state-dir.c daemon/state-dir.h \
 	daemon/task/inbox.c daemon/task/inbox.h \

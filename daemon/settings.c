@@ -125,11 +125,12 @@ static int apply_flags(Settings *settings, const GArray *flags, Status *status) 
 }
 
 static int apply_line(Settings *settings, const ConfigLine *line, const char *file, Status *status) {
-    const Setting *setting = find(line->key);
+    g_autofree char *underscored = g_strdelimit(g_strdup(line->key), "-", '_'); /* As in TensorFlow's flags. */
+    const Setting *setting = find(line->key) ?: find(underscored);
     if (!setting)
         status_invalid(status, "Unknown setting '%s'; flowd.conf(5) lists the keys for KEY = VALUE", line->key);
     else if (setting->scope == COMMAND_LINE)
-        status_invalid(status, "--%s works only on the command line", line->key);
+        status_invalid(status, "--%s works only on the command line", setting->name);
     else if (setting_assign(setting, settings, line->value, file, status) == 0)
         return 0;
     return status_prefix(status, "%s:%d", file, line->number);

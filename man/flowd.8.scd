@@ -171,9 +171,9 @@ variables. Restart them between jobs. Removing the package stops them.
 
 ## Watchdog
 
-Three times in each WatchdogSec= (60 seconds), flowd sends a health check to its
-own gRPC server, and reports to systemd only once it has the answer and has
-counted its sessions. If RPCs are not served or connections not accepted,
+Four times in each WatchdogSec= (60 seconds), flowd sends a health check to its
+own gRPC server, and reports to systemd only if the last one was answered. If
+RPCs are not served or connections not accepted,
 systemd aborts and restarts it. Ops do not run on the thread that serves RPCs
 for long, so they cannot trip the watchdog.
 
@@ -185,15 +185,15 @@ there too.
 
 TensorFlow programs make their directories with mode 0755, whatever the umask.
 So that it can save there, flowd adds write permission for the group to a
-directory in a data directory that its group can already read. The unit grants
-CAP_FOWNER for this. It does not work on NFS, where the directory needs
-*chmod g+w*.
+set-group-ID directory of its group, if that can already read it. The unit
+grants CAP_FOWNER for this. On NFS, or a file system without ACLs, the directory
+needs *chmod g+w*.
 
 ## Sandbox
 
 The service can write only to its own state directory, /var/lib/flowd/data and
-/dev/shm. It cannot see /home, has a /tmp of its own, and can open no device but
-NVIDIA's. Another data directory needs *data-dir* in flowd.conf, access for the
+/dev/shm. It cannot see /home or /tmp, and can open no device but NVIDIA's.
+Another data directory needs *data-dir* in flowd.conf, access for the
 user flowd, and this in *systemctl edit flowd@.service*:
 
 ```
@@ -211,8 +211,8 @@ defaults of *--threads* and *--memory-limit* at the next start.
 The log goes to standard error, or with fields to the journal if that is where
 standard error leads. Control characters in it are escaped.
 
-A failed step is a warning with its first error, on its master and on the task
-where it failed. OUT_OF_RANGE and CANCELLED are routine, and logged only at the
+A failed step is a warning with its first error, on its master and on the tasks
+that the error reached. OUT_OF_RANGE and CANCELLED are routine, and logged only at the
 debug level. At most 10 steps in 10 seconds are logged; the next entry says how
 many were left out.
 
@@ -221,7 +221,8 @@ many were left out.
 
 *FLOWD_SESSION*, *FLOWD_STEP*, *FLOWD_CODE*
 	A failed step's session handle, id and error code, such as INVALID_ARGUMENT.
-	Session and step are the same on all tasks.
+	Session and step are the same on all tasks. A step that needs only its master
+	has no id.
 
 # HEALTH CHECKS
 

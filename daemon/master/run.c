@@ -3,6 +3,7 @@
 #include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/trace.h"
+#include "daemon/log.h"
 #include "kernels/tensor-proto.h"
 #include "proto/worker.pb-c.h"
 
@@ -63,8 +64,10 @@ static void end(Run *listed, const Status *status) {
     _unref_ Run *run = listed; /* The session's reference. */
     _unref_ void *owner = run->owner;
     timer_cancel(run->timer);
-    if (status->code)
+    if (status->code) {
         run_halt(run);
+        log_failed_step(run->session->handle, run->id, status);
+    }
     count_and_unlist(run, !status->code);
     run->ended(owner, run, status);
 

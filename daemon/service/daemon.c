@@ -91,6 +91,8 @@ int daemon_start(Daemon *daemon, Status *status) {
     if (!(daemon->listener =
               listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server, status)))
         return -1;
+    TRY(watchdog_new(daemon->event, daemon->server, &daemon->watchdog, status));
+    TRY(status_line_new(daemon->event, &daemon->control, &daemon->status_line, status));
 
     g_autofree char *addresses = g_strjoinv(" and ", daemon->sockets.names);
     log_info("Serving %s on %s", daemon->task->name, addresses);
@@ -135,7 +137,9 @@ static int reload(Daemon *daemon, Status *status) {
     task_set_cluster(daemon->task, daemon->settings.cluster);
     if (unapplied)
         log_warning("These changes take effect only at a restart: %s", unapplied);
-    if (!g_str_equal(daemon->settings.self->address, daemon->sockets.configured))
+    bool moved = !g_str_equal(daemon->settings.self->address, daemon->sockets.configured);
+    status_line_set_notice(daemon->status_line, unapplied || moved ? "some changes wait for a restart" : NULL);
+    if (moved)
         log_warning("This task moves from %s to %s only at a restart", daemon->sockets.configured,
                     daemon->settings.self->address);
     return 0;
@@ -144,10 +148,12 @@ static int reload(Daemon *daemon, Status *status) {
 int daemon_reload(Daemon *daemon, Status *status) {
     sd_notify(false, "RELOADING=1");
     int result = reload(daemon, status);
-    if (result < 0)
+    if (result < 0) {
         log_error("Cannot reload, so the old settings stay in force: %s", status->message);
-    else
-        log_info("Reloaded; the cluster has %u tasks", g_hash_table_size(daemon->settings.cluster->tasks_by_name));
+        status_line_set_notice(daemon->status_line, "the last reload failed");
+    } else {
+        log_info("Reloaded the settings and the cluster");
+    }
     sd_notify(false, "READY=1");
     return result;
 }
@@ -158,6 +164,7 @@ bool daemon_stop(Daemon *daemon) {
     status_set(&reason, STATUS_UNAVAILABLE, "%s is shutting down", daemon->task->name);
     log_info("Stopping");
     sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
+    watchdog_stop(daemon->watchdog);
     health_stop(daemon->health);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
@@ -170,6 +177,8 @@ bool daemon_stop(Daemon *daemon) {
 void daemon_release(Daemon *daemon) {
     metrics_stop(daemon->metrics);
     timers_stop();
+    status_line_free(daemon->status_line);
+    watchdog_free(daemon->watchdog);
     rpc_server_free(daemon->server);
     tls_listener_free(daemon->tls_listener);
     object_unref(daemon->health);

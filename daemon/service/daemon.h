@@ -7,6 +7,8 @@
 #include "daemon/rpc/listener.h"
 #include "daemon/rpc/tls-listener.h"
 #include "daemon/service/sockets.h"
+#include "daemon/service/status-line.h"
+#include "daemon/service/watchdog.h"
 #include "daemon/state-dir.h"
 #include "daemon/worker/worker.h"
 
@@ -27,6 +29,8 @@ typedef struct Daemon {
     TlsListener *tls_listener;
     sd_event *event;
     Listener *listener;
+    Watchdog *watchdog;
+    StatusLine *status_line;
 } Daemon;
 
 /* Checks and applies `settings`, without a trace outside the process. --check-config ends after this. */

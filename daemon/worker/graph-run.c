@@ -2,6 +2,7 @@
 
 #include "daemon/counters.h"
 #include "daemon/exec/trace.h"
+#include "daemon/log.h"
 #include "daemon/task/inbox.h"
 #include "kernels/tensor-proto.h"
 
@@ -137,8 +138,10 @@ static void end(GraphRun *run, const Status *status) {
 static void on_step_done(void *owner, Step *step) {
     GraphRun *run = owner;
     /* The error may reach the master by way of other tasks, so it has to say here where it happened. */
-    if (step->status.code)
+    if (step->status.code) {
         status_blame_task(&step->status, run->session->name);
+        log_failed_step(run->session->handle, run->step_id, &step->status);
+    }
     end(run, &step->status);
 }
 

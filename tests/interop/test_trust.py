@@ -5,6 +5,7 @@ import json
 import os
 import pathlib
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -113,6 +114,18 @@ def test_a_cluster_across_hosts_refuses_an_unlisted_client_until_it_is_allowed(h
     worker.flowd(spec, "--job_name=worker", "--allow=10.8.0.0/16,10.9.0.2/31")
     assert run_step() == "42.0\n"
     assert "--allow=10.9.0.3" in outsider.status("10.9.0.1").stderr
+
+
+def test_a_reload_changes_who_is_allowed(hosts):
+    ps, first, second = hosts
+    conf = ps.directory / "flowd.conf"
+    conf.write_text("allow = 10.9.0.2")
+    process = ps.flowd(f"--cluster_spec=ps|10.9.0.1:{PORT}", "--job_name=ps", "--config=flowd.conf")
+    assert [host.status("10.9.0.1").returncode for host in (first, second)] == [0, 5]
+    conf.write_text("allow = 10.9.0.3")
+    process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "Reloaded" in (ps.directory / "log").read_text())
+    assert [host.status("10.9.0.1").returncode for host in (first, second)] == [5, 0]
 
 
 def test_names_are_resolved_again_when_a_host_moves(hosts):
