@@ -20,6 +20,7 @@ include daemon/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include units/Makefile.inc
+include docs/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc

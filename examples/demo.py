@@ -35,7 +35,8 @@ def train(cluster: Cluster) -> None:
     targets = [task.target for task in cluster.jobs["worker"]]
     print(f"$ python examples/{TRAINER.name} {' '.join(targets)}", flush=True)
     with child([sys.executable, str(TRAINER), *targets], stdout=subprocess.PIPE) as trainer:
-        threading.Thread(target=stop_with, args=(task, trainer), daemon=True).start()
+        for task in cluster.tasks:
+            threading.Thread(target=stop_with, args=(task, trainer), daemon=True).start()
         assert trainer.stdout
         for count, line in enumerate(trainer.stdout, 1):
             print(line.decode(), end="", flush=True)

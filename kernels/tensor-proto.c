@@ -5,6 +5,9 @@
 #include "kernels/collections/variant-proto.h"
 #include "kernels/resource.h"
 
+/* Handles are not counted against the memory limit, and one byte on the wire makes one. */
+#define MAX_HANDLES 4096
+
 static Handle *handle_from_proto(const ResourceHandleProto *proto) {
     return handle_new(proto->device, proto->container, proto->name);
 }
@@ -110,6 +113,8 @@ static int check_proto(const TensorProto *proto, Shape *shape, Status *status) {
     TRY(shape_from_proto(proto->tensor_shape, shape, status));
     int64_t count = shape_count(shape, status);
     TRY(count);
+    if (proto->dtype == DT_RESOURCE && count > MAX_HANDLES)
+        return status_invalid(status, "A tensor can have at most %d resource handles", MAX_HANDLES);
     size_t length = proto->tensor_content.len, size = dtype_size(proto->dtype);
     bool fits = dtype_in(proto->dtype, TYPES_OBJECT) ? length >= (size_t)count
                                                      : length % size == 0 && length / size == (size_t)count;

@@ -238,12 +238,20 @@ static bool calls_kernel(const Instruction *instruction, bool dead) {
     return instruction->role == ROLE_SEND || instruction->role == ROLE_RECV;
 }
 
-/* Called before anything that takes time, so that other tasks are not kept waiting. */
-static void flush_sent(Step *step) {
-    if (G_LIKELY(!step->has_sent))
-        return;
+/* Called before a heavy kernel, before waiting, and now and then in between. Sends what other tasks are waiting for,
+ * and says whether the step should go on elsewhere. */
+static bool time_to_move(Step *step, bool heavy) {
+    if (step->has_sent)
+        rendezvous_flush(step->options.rendezvous);
     step->has_sent = false;
-    rendezvous_flush(step->options.rendezvous);
+    int64_t elapsed = g_get_monotonic_time() - step->on_thread_since;
+    /* Small inputs do not always mean little work: think of a long loop, or of Fill. */
+    if (!step->met_heavy && elapsed > 2 * RPC_THREAD_SLICE_US)
+        step->plan->slow_runs = SLOW_RUNS;
+    step->met_heavy |= heavy;
+    if (heavy && workers_should_move())
+        return true;
+    return workers_on_rpc_thread() ? elapsed > RPC_THREAD_SLICE_US : elapsed > WORKER_SLICE_US && workers_contended();
 }
 
 /* Returns false, with nothing done, if the instruction should run on another thread. */
@@ -255,9 +263,7 @@ static bool run_instruction(Step *step, int index, bool may_move) {
         result = dead ? 0 : read_refs(step, instruction);
         bool heavy = (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL) ||
                      (result >= 0 && (instruction->flags & OP_SLOW));
-        if (heavy)
-            flush_sent(step);
-        if (heavy && workers_should_move() && may_move)
+        if (heavy && time_to_move(step, true) && may_move)
             return false;
         dataflow_take(&step->flow, index);
         step->current = index;
@@ -341,35 +347,24 @@ static bool leave(Step *step) {
     return !has_news;
 }
 
-/* Sends what is due, and says whether the step has had this thread for long enough. */
-static bool overstayed(Step *step, int64_t since) {
-    flush_sent(step);
-    int64_t elapsed = g_get_monotonic_time() - since;
-    if (!workers_on_rpc_thread())
-        return elapsed > WORKER_SLICE_US && workers_contended();
-    if (elapsed > 2 * RPC_THREAD_SLICE_US)
-        step->plan->slow_runs = SLOW_RUNS;
-    return elapsed > RPC_THREAD_SLICE_US;
-}
-
 static void run(Job *job) {
     Step *step = container_of(job, Step, job);
-    int64_t since = g_get_monotonic_time();
+    step->on_thread_since = g_get_monotonic_time();
+    step->met_heavy = false;
     /* A worker runs at least one instruction, or two of them could hand the step back and forth. */
     bool may_move = workers_on_rpc_thread();
     for (unsigned count = 1;; count++, may_move = true) {
         if (G_UNLIKELY(atomic_load_explicit(&step->has_news, memory_order_acquire)))
             take_news(step);
         if (step->failed || step->flow.n_ready == 0) {
-            overstayed(step, since);
+            time_to_move(step, false);
             if (leave(step))
                 return;
             continue;
         }
         int index = dataflow_peek(&step->flow);
-        if ((count % INSTRUCTIONS_PER_CLOCK_CHECK == 0 && overstayed(step, since)) ||
+        if ((count % INSTRUCTIONS_PER_CLOCK_CHECK == 0 && time_to_move(step, false)) ||
             !(G_UNLIKELY(step->timings) ? run_traced(step, index, may_move) : run_instruction(step, index, may_move))) {
-            overstayed(step, since);
             workers_post(job);
             return;
         }

@@ -50,7 +50,9 @@ struct Step {
     Tensor **arguments, **outputs;
     int n_arguments, current;
     bool failed;
-    bool has_sent; /* Since the rendezvous was last flushed. */
+    int64_t on_thread_since;
+    bool met_heavy; /* On this thread. */
+    bool has_sent;  /* Since the rendezvous was last flushed. */
 
     GMutex lock; /* For what follows. */
     bool running;

@@ -11,7 +11,6 @@ kernel_sources += \
 	kernels/io/slice.c kernels/io/slice.h \
 	kernels/io/table.c kernels/io/table.h
 kernel_libs += -lacl -lisal
-EXTRA_DIST += docs/checkpoints.md
 
 check_PROGRAMS += tests/unit/test-bundle
 tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c kernels/io/slice.c kernels/io/table.c kernels/object.c \

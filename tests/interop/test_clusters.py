@@ -318,6 +318,6 @@ def test_a_tensor_over_2_gib(tmp_path):
     with Cluster(tmp_path, ps=["flowd"], worker=["flowd", "stock"]) as cluster:
         with cluster.worker[0].session() as session:
             assert list(session.run(samples, {count: size})) == [0, 1 << 24, size // 2, size - 1]
-        with tf.Session(cluster.worker[1].target) as session:
-            with pytest.raises(tf.errors.ResourceExhaustedError, match="over 2 GiB"):
-                session.run(samples, {count: size})
+        too_large = pytest.raises(tf.errors.ResourceExhaustedError, match="over 2 GiB")
+        with tf.Session(cluster.worker[1].target) as session, too_large:
+            session.run(samples, {count: size})

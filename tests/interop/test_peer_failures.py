@@ -97,21 +97,19 @@ def test_a_frozen_peer_fails_steps_but_not_close_or_reset(tmp_path):
             assert later.run(counter) >= 1
 
 
-@pytest.mark.parametrize("kind", ["flowd", "stock"])
+@pytest.mark.parametrize("kind", ["flowd", "stock-process"])
 def test_a_busy_peer_is_waited_for(tmp_path, kind):
     with tf.device("/job:ps"):
-        stop = tf.Variable(False, use_resource=True)
         start = tf.placeholder_with_default(tf.eye(1200), [1200, 1200])
-        # More loops than cores, so that nothing which needs a compute thread gets one soon.
-        loops = [tf.while_loop(lambda _: ~stop.read_value(), lambda m: m @ m, [start])[0, 0] for _ in range(4)]
-    with Cluster(tmp_path, "--peer-timeout=1", ps=[kind], worker=["flowd"]) as cluster:
-        with cluster.worker[0].session() as session, concurrent.futures.ThreadPoolExecutor() as pool:
-            finish = stop.assign(True)
-            session.run(stop.initializer)
-            steps = [pool.submit(session.run, loop) for loop in loops]
-            assert not concurrent.futures.wait(steps, 4).done
-            session.run(finish)
-            assert [step.result() for step in steps] == [1] * 4
+        # More endless loops than cores, so that nothing which needs a compute thread gets one.
+        loops = [tf.while_loop(lambda m: m[0, 0] > 0, lambda m: m @ m, [start])[0, 0] for _ in range(8)]
+    cluster = Cluster(tmp_path, "--peer-timeout=2", ps=[kind], worker=["flowd"])
+    with concurrent.futures.ThreadPoolExecutor(len(loops)) as pool, cluster:
+        session = cluster.worker[0].session()
+        steps = [pool.submit(session.run, loop) for loop in loops]
+        assert not concurrent.futures.wait(steps, 5).done
+        session.close()
+        assert all(isinstance(step.exception(), tf.errors.CancelledError) for step in steps)
 
 
 def test_a_dead_master_leaves_nothing_waiting(tmp_path):
