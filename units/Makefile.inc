@@ -7,4 +7,6 @@ dist_sysusers_DATA = units/sysusers.d/flowd.conf
 dist_tmpfiles_DATA = units/tmpfiles.d/flowd.conf
 
 # flowd reads /etc/flowd whatever the prefix, so only the package puts the sample there.
-EXTRA_DIST += units/flowd.conf debian
+EXTRA_DIST += units/flowd.conf
+EXTRA_DIST += $(addprefix debian/,changelog control copyright install lintian-overrides needrestart postinst prerm rules \
+	shlibs.local source)

@@ -1,6 +1,7 @@
 #include "daemon/service/config-file.h"
 
-#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define BYTE_ORDER_MARK "\ufeff"
+#define NO_BREAK_SPACE "\u00a0"
 
 static void line_clear(void *pointer) {
     ConfigLine *line = pointer;
@@ -70,8 +71,10 @@ int config_file_read(const char *path, GArray *lines, Status *status) {
         return status_invalid(status, "%s", error->message);
     if (strlen(text) != size)
         return status_invalid(status, "%s holds zero bytes: save it as UTF-8, not UTF-16", path);
-    const char *start = text + (g_str_has_prefix(text, UTF8_BYTE_ORDER_MARK) ? strlen(UTF8_BYTE_ORDER_MARK) : 0);
-    g_auto(GStrv) texts = g_regex_split_simple("\r\n?|\n", start, G_REGEX_RAW, 0);
+    g_autoptr(GString) plain = g_string_new(text);
+    g_string_replace(plain, BYTE_ORDER_MARK, "", 0);
+    g_string_replace(plain, NO_BREAK_SPACE, " ", 0); /* As in text that is pasted from a web page. */
+    g_auto(GStrv) texts = g_regex_split_simple("\r\n?|\n", plain->str, G_REGEX_RAW, 0);
     for (int i = 0; texts[i]; i++)
         if (read_line(texts[i], i + 1, &section, lines, status) < 0)
             return status_prefix(status, "%s:%d", path, i + 1);

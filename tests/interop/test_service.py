@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 import tensorflow.compat.v1 as tf
@@ -66,7 +67,7 @@ def test_sections_apply_to_the_task_that_tf_config_names(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeff# A comment\r\n\r\n[ my-job ] ; here too\r\n\tThreads=5 # and here\r\nmemory_limit = 1.5 GiB",
+        "\ufeff# A comment\r\n\r\n[ my-job ] ; here too\r\n\tThreads=5 # and here\r\nmemory_limit =\u00a01.5 GiB",
         "--threads='5'\rmemory-limit = \"1536m\"  # Quoted.\rsoft-placement\risolate-sessions = Off\r",
         "listen = 127.0.0.2, 127.0.0.3\nlisten =\nthreads = 2\nthreads = 5\nmemory-limit = 1610612736\n",
     ],
@@ -167,6 +168,26 @@ def test_failed_steps_are_logged_within_bounds(server):
     failures = server.log.read_text().splitlines()[1:]
     assert len(failures) == 10
     assert all(re.match(r"flowd: warning: .* failed: INVALID_ARGUMENT: .*bad\\nline", line) for line in failures)
+
+
+def test_the_service_manager_is_told_of_each_state(tmp_path):
+    configure(tmp_path)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(tmp_path / "notify"))
+        manager.settimeout(20)
+
+        def expect(pattern):
+            deadline = time.monotonic() + 20
+            while not re.search(pattern, manager.recv(4096).decode()):
+                assert time.monotonic() < deadline, pattern
+
+        with Instance(tmp_path, "my-job-0", NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="1000000") as server:
+            expect("READY=1")
+            expect("WATCHDOG=1")
+            configure(tmp_path, "nonsense")
+            server.reload()
+            expect("STATUS=Serving .*; the last reload failed")
+        expect("STOPPING=1")
 
 
 def test_threads_follow_the_affinity_mask(tmp_path):
