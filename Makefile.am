@@ -17,6 +17,7 @@ include proto/Makefile.inc
 include common/Makefile.inc
 include kernels/Makefile.inc
 include daemon/Makefile.inc
+include daemon/bus/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include units/Makefile.inc

@@ -2,6 +2,7 @@ noinst_LIBRARIES += libcommon.a
 nodist_libcommon_a_SOURCES = $(proto_sources)
 libcommon_a_SOURCES = \
 	common/arena.c common/arena.h \
+	common/bus.c common/bus.h \
 	common/dtype.c common/dtype.h \
 	common/macros.h \
 	common/memory.c common/memory.h \

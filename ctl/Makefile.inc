@@ -11,13 +11,18 @@ flowctl_SOURCES = \
 	ctl/npy-header.c ctl/npy-header.h \
 	ctl/output.c ctl/output.h \
 	ctl/transport.h \
+	ctl/transport-bus.c \
 	ctl/transport-grpc.c \
 	ctl/verb.c ctl/verb.h \
+	ctl/verb-container.c \
 	ctl/verb-graph.c \
 	ctl/verb-inspect.c \
 	ctl/verb-run.c \
-	ctl/verb-session.c
-flowctl_LDADD = libcommon.a $(BASE_LIBS) $(GRPC_LIBS) $(JANSSON_LIBS) $(SMARTCOLS_LIBS) -lm
+	ctl/verb-session.c \
+	ctl/verb-step.c \
+	ctl/verb-top.c \
+	ctl/verb-trace.c
+flowctl_LDADD = libcommon.a $(BASE_LIBS) $(GRPC_LIBS) $(JANSSON_LIBS) $(SMARTCOLS_LIBS) $(SYSTEMD_LIBS) -lm
 
 check_PROGRAMS += tests/unit/test-npy
 tests_unit_test_npy_SOURCES = tests/unit/test-npy.c ctl/array.c ctl/npy.c ctl/npy-header.c

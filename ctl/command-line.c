@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define TIMEOUT_SECONDS_MAX 1e9
-#define REPEAT_MAX 100000000
+#define COUNT_MAX 100000000
 /* getopt_long() returns this plus the Option, which no letter can be mistaken for. */
 #define LONG_OPTION_BASE 256
 
@@ -13,20 +13,24 @@ static const struct {
     char letter;
     const char *argument, *help;
 } option_table[OPTION_COUNT] = {
-    [OPTION_HOST] = {"host", 'H', "HOST:PORT", "The task to talk to"},
+    [OPTION_INSTANCE] = {"instance", 'i', "JOB-INDEX", "The task on this host to talk to, if it has several"},
+    [OPTION_HOST] = {"host", 'H', "HOST:PORT", "Talk to this task, over gRPC instead of D-Bus"},
     [OPTION_TLS_CA] = {"tls-ca", 0, "FILE", "With --host: use mutual TLS, and trust these authorities"},
     [OPTION_TLS_CERT] = {"tls-cert", 0, "FILE", "Your certificate"},
     [OPTION_TLS_KEY] = {"tls-key", 0, "FILE", "Its private key"},
     [OPTION_JSON] = {"json", 'j', NULL, "Print JSON instead of tables"},
     [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", "Give up on a call after this long; 0 means never"},
-    [OPTION_YES] = {"yes", 'y', NULL, "Do not ask before closing or resetting"},
+    [OPTION_YES] = {"yes", 'y', NULL, "Do not ask before ending or discarding something"},
     [OPTION_HELP] = {"help", 'h', NULL, "Show this help, or that of a command"},
     [OPTION_VERSION] = {"version", 0, NULL, "Show the version"},
     [OPTION_GRAPH] = {"graph", 0, "FILE", "The graph, as a binary GraphDef"},
     [OPTION_FEED] = {"feed", 0, "TENSOR=FILE", "Feed a tensor from a .npy file (repeatable)"},
     [OPTION_FETCH] = {"fetch", 0, "TENSOR[=FILE]", "Print a tensor, or save it as .npy (repeatable)"},
     [OPTION_TARGET] = {"target", 0, "NODE", "Run a node for its effect (repeatable)"},
-    [OPTION_REPEAT] = {"repeat", 0, "COUNT", "Run the step this many times, and time it"},
+    [OPTION_REPEAT] = {"repeat", 0, "COUNT", "Do it this many times"},
+    [OPTION_SECONDS] = {"seconds", 0, "SECONDS", "Watch for this long"},
+    [OPTION_STEPS] = {"steps", 0, "COUNT", "Stop after this many steps"},
+    [OPTION_DEVICE] = {"device", 0, "DEVICE", "The variable's device, such as CPU:1"},
 };
 
 static int parse_host(const char *text, const char **ret, Status *status) {
@@ -40,12 +44,20 @@ static int parse_host(const char *text, const char **ret, Status *status) {
     return 0;
 }
 
-static int parse_timeout(const char *text, double *ret, Status *status) {
+static int parse_seconds(Option option, const char *text, double *ret, Status *status) {
     char *end;
     double seconds = g_ascii_strtod(text, &end);
-    if (end == text || *end || !(seconds >= 0 && seconds <= TIMEOUT_SECONDS_MAX))
-        return status_invalid(status, "--timeout must be a number of seconds, not '%s'", text);
+    if (end == text || *end || !(seconds >= 0 && seconds <= TIMEOUT_SECONDS_MAX) ||
+        (seconds == 0 && option != OPTION_TIMEOUT))
+        return status_invalid(status, "--%s must be a number of seconds, not '%s'", option_table[option].name, text);
     *ret = seconds;
+    return 0;
+}
+
+static int parse_count(Option option, const char *text, guint64 *ret, Status *status) {
+    if (!g_ascii_string_to_unsigned(text, 10, 1, COUNT_MAX, ret, NULL))
+        return status_invalid(status, "--%s must be a count from 1 to %d, not '%s'", option_table[option].name,
+                              COUNT_MAX, text);
     return 0;
 }
 
@@ -65,15 +77,16 @@ static int store(CommandLine *line, Option option, char *value, Status *status) 
     case OPTION_TLS_CA: line->tls.ca = value; break;
     case OPTION_TLS_CERT: line->tls.certificate = value; break;
     case OPTION_TLS_KEY: line->tls.key = value; break;
-    case OPTION_TIMEOUT: return parse_timeout(value, &line->timeout_seconds, status);
+    case OPTION_SECONDS: return parse_seconds(option, value, &line->seconds, status);
+    case OPTION_TIMEOUT: return parse_seconds(option, value, &line->timeout_seconds, status);
+    case OPTION_INSTANCE: line->instance = value; break;
+    case OPTION_DEVICE: line->device = value; break;
     case OPTION_GRAPH: line->graph = value; break;
     case OPTION_FEED: return add_binding(line->feeds, option, value, status);
     case OPTION_FETCH: return add_binding(line->fetches, option, value, status);
     case OPTION_TARGET: g_ptr_array_add(line->targets, value); break;
-    case OPTION_REPEAT:
-        if (!g_ascii_string_to_unsigned(value, 10, 1, REPEAT_MAX, &line->repeat, NULL))
-            return status_invalid(status, "--repeat must be a count from 1 to %d, not '%s'", REPEAT_MAX, value);
-        break;
+    case OPTION_REPEAT: return parse_count(option, value, &line->repeat, status);
+    case OPTION_STEPS: return parse_count(option, value, &line->steps, status);
     default: break;
     }
     return 0;

@@ -6,6 +6,7 @@
 #include "common/tls-identity.h"
 
 typedef enum Option {
+    OPTION_INSTANCE,
     OPTION_HOST,
     OPTION_TLS_CA,
     OPTION_TLS_CERT,
@@ -20,6 +21,9 @@ typedef enum Option {
     OPTION_FETCH,
     OPTION_TARGET,
     OPTION_REPEAT,
+    OPTION_SECONDS,
+    OPTION_STEPS,
+    OPTION_DEVICE,
     OPTION_COUNT,
 } Option;
 
@@ -31,10 +35,11 @@ typedef uint32_t OptionSet;
 /* Starts as {0}. The strings are argv's. */
 typedef struct CommandLine {
     OptionSet given;
-    const char *host, *graph;
+    const char *instance, *host, *graph, *device;
     TlsFiles tls;
     double timeout_seconds;
-    guint64 repeat;
+    double seconds; /* 0 unless given, like `steps`. */
+    guint64 repeat, steps;
     GPtrArray *feeds, *fetches, *targets;
     /* All that is not an option: the verb and its arguments. */
     char **words;

@@ -35,6 +35,14 @@ typedef struct Verb {
 
 static const Verb verbs[] = {
     {"status", "", "Show the task and its cluster", 0, 0, verb_status},
+    {"top", "", "Watch steps, latency, traffic and the hottest ops", 0, 0, verb_top,
+     .options = OPTION(SECONDS) | OPTION(REPEAT)},
+    {"trace", "FILE", "Save a timeline of the next steps, for Perfetto", 1, 1, verb_trace,
+     .options = OPTION(SECONDS) | OPTION(STEPS)},
+    {"step list", "", "List the cluster's steps, and what they wait for", 0, 0, verb_step_list},
+    {"step show", "ID", "Follow a step's wait to its root cause", 1, 1, verb_step_show},
+    {"step cancel", "ID", "Cancel a step on all its tasks", 1, 1, verb_step_cancel},
+    {"device list", "", "List the cluster's devices", 0, 0, verb_device_list},
     {"ops", "", "List the ops that the task can run", 0, 0, verb_ops},
     {"session list", "", "List the open sessions", 0, 0, verb_session_list},
     {"session show", "HANDLE", "Show a session's plans and blocked ops", 1, 1, verb_session_show},
@@ -47,6 +55,9 @@ static const Verb verbs[] = {
     {"session reset", "[CONTAINER...]", "Close all sessions and empty containers", 0, ANY, verb_session_reset},
     {"container list", "", "List the containers of variables and queues", 0, 0, verb_container_list},
     {"container show", "[CONTAINER]", "Show what a container holds", 0, 1, verb_container_show},
+    {"container dump", "[CONTAINER] NAME FILE", "Save a variable as .npy", 2, 3, verb_container_dump,
+     .options = OPTION(DEVICE), .may_take_long = true},
+    {"container reset", "[CONTAINER]", "Empty a container on this task", 0, 1, verb_container_reset},
     {"graph check", "FILE", "List what flowd cannot run of a graph or SavedModel", 1, 1, verb_graph_check,
      .needs_no_task = true},
 };
@@ -91,19 +102,21 @@ static int check_usage(const Verb *verb, const CommandLine *line, Status *status
             g_string_append_printf(names, "%s--%s", names->len > 0 ? " or " : "", options_first_name(rest));
         return status_invalid(status, "'%s' needs %s", verb->name, names->str);
     }
-    if (!line->host && !verb->needs_no_task)
-        return status_invalid(status, "Say which task to talk to, with --host HOST:PORT");
+    if (line->host && line->instance)
+        return status_invalid(status, "Give either --host or --instance");
+    if (!line->host && tls_is_wanted(&line->tls))
+        return status_invalid(status, "TLS needs --host");
     return 0;
 }
 
 /* `verb` is NULL for the overview. */
 static void print_help(const Verb *verb) {
     if (verb) {
-        printf("Usage: flowctl --host HOST:PORT %s %s\n\n%s.\n", verb->name, verb->usage, verb->summary);
+        printf("Usage: flowctl [OPTION...] %s %s\n\n%s.\n", verb->name, verb->usage, verb->summary);
     } else {
-        puts("Usage: flowctl --host HOST:PORT [OPTION...] COMMAND\n\nInspect and control a flowd task.\n\nCommands:");
+        puts("Usage: flowctl [OPTION...] COMMAND\n\nInspect and control a flowd task.\n\nCommands:");
         for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-            printf("  %s %-*s%s\n", verbs[i].name, 31 - (int)strlen(verbs[i].name), verbs[i].usage, verbs[i].summary);
+            printf("  %s %-*s%s\n", verbs[i].name, 37 - (int)strlen(verbs[i].name), verbs[i].usage, verbs[i].summary);
     }
     puts("\nOptions:");
     options_print_help(verb ? verb->options : 0);
@@ -120,22 +133,21 @@ static void print_result(const Verb *verb, const CommandLine *line, json_t *resu
         output_tables(result);
 }
 
-static int dispatch(const Verb *verb, const CommandLine *line, Status *status) {
-    ARENA(arena);
-    double timeout_seconds = verb->may_take_long ? 0 : DEFAULT_TIMEOUT_SECONDS;
+static Transport *connect_to_task(const Verb *verb, const CommandLine *line, Arena *arena, Status *status) {
+    /* No verb watches for longer than the default timeout unless it is told to. */
+    double watching = !(verb->options & OPTION(SECONDS)) ? 0
+                      : line->seconds > 0                ? line->seconds
+                                                         : DEFAULT_TIMEOUT_SECONDS;
+    double timeout_seconds = verb->may_take_long ? 0 : watching + DEFAULT_TIMEOUT_SECONDS;
     if (line->given & OPTION(TIMEOUT))
         timeout_seconds = line->timeout_seconds;
-    Invocation invocation = {
-        .options = line,
-        .arguments = line->words + count_words(verb),
-        .n_arguments = line->n_words - count_words(verb),
-        .transport =
-            verb->needs_no_task ? NULL : transport_grpc_new(line->host, &line->tls, timeout_seconds, &arena, status),
-        .arena = &arena,
-    };
-    if (!invocation.transport && !verb->needs_no_task)
-        return -1;
+    return line->host ? transport_grpc_new(line->host, &line->tls, timeout_seconds, arena, status)
+                      : transport_bus_new(line->instance, timeout_seconds, arena, status);
+}
 
+static int dispatch(const Verb *verb, const CommandLine *line, Transport *transport, Arena *arena, Status *status) {
+    Invocation invocation = {line, line->words + count_words(verb), line->n_words - count_words(verb), transport,
+                             arena};
     int outcome = verb->handler(&invocation, status);
     if (invocation.result)
         print_result(verb, line, invocation.result);
@@ -171,7 +183,11 @@ static ExitStatus run(int argc, char **argv, Status *status) {
     }
     if (!found || check_usage(verb, &line, status) < 0)
         return EXIT_USAGE;
-    return dispatch(verb, &line, status) < 0 ? exit_status_for(verb, status->code) : EXIT_DONE;
+    ARENA(arena);
+    Transport *transport = verb->needs_no_task ? NULL : connect_to_task(verb, &line, &arena, status);
+    if (!transport && !verb->needs_no_task)
+        return !line.host && status->code == STATUS_INVALID_ARGUMENT ? EXIT_USAGE : exit_status_for(verb, status->code);
+    return dispatch(verb, &line, transport, &arena, status) < 0 ? exit_status_for(verb, status->code) : EXIT_DONE;
 }
 
 int main(int argc, char **argv) {

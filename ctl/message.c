@@ -1,26 +1,23 @@
 #include "ctl/message.h"
 
-typedef struct Unpacking {
-    Arena *arena;
-    Status *status;
-    bool out_of_memory;
-} Unpacking;
+#include "common/memory.h"
+#include "common/proto.h"
 
-static void *allocate(void *context, size_t size) {
-    Unpacking *unpacking = context;
-    void *block = arena_alloc(unpacking->arena, 1, size, unpacking->status);
-    unpacking->out_of_memory |= !block;
-    return block;
-}
-
-static void leave_to_arena(void *context, void *block) {
+uint8_t *message_pack(const ProtobufCMessage *message, size_t *ret_size, Status *status) {
+    size_t size = protobuf_c_message_get_packed_size(message);
+    if (size > MESSAGE_BYTES_MAX) {
+        status_invalid(status, "The request has %zu bytes, and the protocol's limit is 2 GiB", size);
+        return NULL;
+    }
+    uint8_t *bytes = memory_alloc(size, status);
+    if (bytes)
+        *ret_size = protobuf_c_message_pack(message, bytes);
+    return bytes;
 }
 
 void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes, Arena *arena, Status *status) {
-    Unpacking unpacking = {arena, status};
-    ProtobufCAllocator allocator = {allocate, leave_to_arena, &unpacking};
-    ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, bytes.len, bytes.data);
-    if (!message && !unpacking.out_of_memory)
-        status_set(status, STATUS_DATA_LOSS, "Cannot decode a %s", type->name);
+    void *message = proto_unpack(arena, type, bytes.data, bytes.len, status);
+    if (!message && status->code == STATUS_INVALID_ARGUMENT)
+        status->code = STATUS_DATA_LOSS;
     return message;
 }

@@ -6,6 +6,8 @@
 #include "common/macros.h"
 #include "common/text.h"
 
+#define BYTE_RATE "bytes_per_second"
+
 typedef struct libscols_table Table;
 DEFINE_CLEANUP(Table, scols_unref_table)
 
@@ -16,8 +18,8 @@ void output_json(const json_t *result) {
 
 /* A key names its unit, as in "age_seconds" or "bytes". */
 static bool has_unit(const char *key, const char *unit) {
-    const char *separator = strrchr(key, '_');
-    return g_str_equal(separator ? separator + 1 : key, unit);
+    size_t rest = strlen(key) - strlen(unit);
+    return g_str_has_suffix(key, unit) && (rest == 0 || key[rest - 1] == '_');
 }
 
 static void append_duration(GString *text, double seconds) {
@@ -54,9 +56,11 @@ static void append_value(GString *text, const char *key, const json_t *value, bo
         g_string_append(text, json_is_true(value) ? "true" : "false");
     } else if (has_unit(key, "seconds")) {
         append_duration(text, json_number_value(value));
-    } else if (has_unit(key, "bytes")) {
-        g_autofree char *size = g_format_size_full(json_integer_value(value), G_FORMAT_SIZE_IEC_UNITS);
-        g_string_append(text, size);
+    } else if (has_unit(key, "bytes") || has_unit(key, BYTE_RATE)) {
+        g_autofree char *size = g_format_size_full((guint64)json_number_value(value), G_FORMAT_SIZE_IEC_UNITS);
+        g_string_append_printf(text, "%s%s", size, has_unit(key, BYTE_RATE) ? "/s" : "");
+    } else if (has_unit(key, "percent") || has_unit(key, "per_second")) {
+        g_string_append_printf(text, "%.1f%s", json_number_value(value), has_unit(key, "percent") ? "%" : "");
     } else if (json_is_integer(value)) {
         g_string_append_printf(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else {
@@ -67,7 +71,7 @@ static void append_value(GString *text, const char *key, const json_t *value, bo
 /* What is absent or empty shows as a dash, so that every row has all its columns. */
 static char *format_value(const char *key, const json_t *value) {
     GString *text = g_string_new(NULL);
-    if (value && !(json_is_array(value) && json_array_size(value) == 0))
+    if (value && !json_is_null(value) && !(json_is_array(value) && json_array_size(value) == 0))
         append_value(text, key, value, false);
     if (text->len == 0)
         g_string_append_c(text, '-');
@@ -76,9 +80,11 @@ static char *format_value(const char *key, const json_t *value) {
 
 /* "memory_limit_bytes" becomes "Memory limit", since the value shows its unit. */
 static char *format_label(const char *key) {
-    char *label = g_strdup(key), *last_word = strrchr(label, '_');
-    if (last_word && (has_unit(key, "seconds") || has_unit(key, "bytes")))
-        *last_word = '\0';
+    static const char *const shown[] = {"_seconds", "_bytes", "_percent", "_" BYTE_RATE};
+    char *label = g_strdup(g_str_equal(key, "seconds") ? "time" : key);
+    for (size_t i = 0; i < G_N_ELEMENTS(shown); i++)
+        if (g_str_has_suffix(key, shown[i]))
+            label[strlen(key) - strlen(shown[i])] = '\0';
     label[0] = g_ascii_toupper(label[0]);
     return g_strdelimit(label, "_", ' ');
 }
@@ -110,7 +116,8 @@ static void print_rows(json_t *rows) {
             continue;
         g_autofree char *label = format_label(key);
         g_autofree char *heading = g_ascii_strup(label, -1);
-        scols_table_new_column(table, heading, 0, json_is_number(example) ? SCOLS_FL_RIGHT : 0);
+        scols_table_new_column(table, heading, 0,
+                               json_is_number(example) || json_is_null(example) ? SCOLS_FL_RIGHT : 0);
         g_ptr_array_add(keys, (char *)key);
     }
     for (size_t i = 0; i < json_array_size(rows); i++) {

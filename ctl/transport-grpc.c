@@ -29,13 +29,10 @@ static void byte_buffer_free(grpc_byte_buffer *buffer) {
 DEFINE_CLEANUP(grpc_byte_buffer, byte_buffer_free)
 
 static int encode(const ProtobufCMessage *message, grpc_byte_buffer **ret, Status *status) {
-    size_t size = protobuf_c_message_get_packed_size(message);
-    if (size > MESSAGE_BYTES_MAX)
-        return status_invalid(status, "The request has %zu bytes, and the protocol's limit is 2 GiB", size);
-    uint8_t *bytes = memory_alloc(size, status);
+    size_t size;
+    uint8_t *bytes = message_pack(message, &size, status);
     if (!bytes)
         return -1;
-    protobuf_c_message_pack(message, bytes);
     grpc_slice slice = grpc_slice_new_with_len(bytes, size, memory_free);
     *ret = grpc_raw_byte_buffer_create(&slice, 1);
     grpc_slice_unref(slice);

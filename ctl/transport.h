@@ -23,3 +23,8 @@ struct Transport {
  * plaintext if `tls` names no file. Lives in `arena`. */
 Transport *transport_grpc_new(const char *host, const TlsFiles *tls, double timeout_seconds, Arena *arena,
                               Status *status);
+/* The same over the system bus. `instance` is such as "worker-2", or NULL for the only one. INVALID_ARGUMENT means that
+ * the user must name another. */
+Transport *transport_bus_new(const char *instance, double timeout_seconds, Arena *arena, Status *status);
+/* The instances on the system bus, sorted. Release them with g_strfreev(). */
+char **transport_bus_instances(Status *status);

@@ -11,7 +11,8 @@ int invocation_report(Invocation *invocation, const Method *method, const Protob
     const ProtobufCMessage *response = transport->call(transport, method, request, invocation->arena, status);
     if (!response)
         return -1;
-    invocation->result = json_from_message(response);
+    invocation->result = invocation->result ?: json_object();
+    json_object_update_new(invocation->result, json_from_message(response));
     return 0;
 }
 

@@ -16,7 +16,7 @@ typedef struct Invocation {
     json_t *result;
 } Invocation;
 
-/* Calls a method and makes its response the result. */
+/* Calls a method and adds its response to the result. */
 int invocation_report(Invocation *invocation, const Method *method, const ProtobufCMessage *request, Status *status);
 /* Fails with CANCELLED if there is a user at a terminal who does not agree. */
 int invocation_confirm(const Invocation *invocation, const char *question, Status *status);
@@ -27,3 +27,5 @@ typedef int VerbHandler(Invocation *invocation, Status *status);
 VerbHandler verb_status, verb_ops, verb_container_list, verb_container_show, verb_session_list, verb_session_show;
 VerbHandler verb_graph_check;
 VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_session_run;
+VerbHandler verb_container_dump, verb_container_reset, verb_step_list, verb_step_show, verb_step_cancel;
+VerbHandler verb_device_list, verb_top, verb_trace;

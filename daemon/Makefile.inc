@@ -1,23 +1,36 @@
 daemon_sources = \
+	daemon/bus/arguments.c daemon/bus/arguments.h \
+	daemon/bus/bus.c daemon/bus/bus.h \
+	daemon/bus/calls.c daemon/bus/calls.h \
+	daemon/bus/task-object.c daemon/bus/task-object.h \
 	daemon/check/graph-check.c daemon/check/graph-check.h \
 	daemon/check/graph-file.c daemon/check/graph-file.h \
 	daemon/cluster/address.c daemon/cluster/address.h \
 	daemon/cluster/cluster.c daemon/cluster/cluster.h \
 	daemon/cluster/tf-config.c daemon/cluster/tf-config.h \
+	daemon/control/cluster-reports.c \
 	daemon/control/container-reports.c \
 	daemon/control/control.c daemon/control/control.h \
-	daemon/control/reports.h \
+	daemon/control/profile-report.c \
+	daemon/control/reports.c daemon/control/reports.h \
 	daemon/control/session-reports.c \
+	daemon/control/step-cause.c daemon/control/step-cause.h \
+	daemon/control/step-parts.c daemon/control/step-parts.h \
+	daemon/control/step-reports.c \
+	daemon/control/survey.c daemon/control/survey.h \
 	daemon/control/task-reports.c \
+	daemon/control/trace-report.c \
+	daemon/control/watch.c daemon/control/watch.h \
 	daemon/counters.c daemon/counters.h \
 	daemon/exec/dataflow.c daemon/exec/dataflow.h \
 	daemon/exec/frame-id.c daemon/exec/frame-id.h \
 	daemon/exec/plan.c daemon/exec/plan.h \
 	daemon/exec/rendezvous.c daemon/exec/rendezvous.h \
+	daemon/exec/side-threads.c daemon/exec/side-threads.h \
 	daemon/exec/step.c daemon/exec/step.h \
 	daemon/exec/timer.c daemon/exec/timer.h \
 	daemon/exec/trace.c daemon/exec/trace.h \
-	daemon/exec/transfer-ops.c \
+	daemon/exec/transfer-ops.c daemon/exec/transfer-ops.h \
 	daemon/exec/workers.c daemon/exec/workers.h \
 	daemon/graph/device.c daemon/graph/device.h \
 	daemon/graph/export.c \
@@ -73,6 +86,7 @@ daemon_sources = \
 	daemon/task/inbox.c daemon/task/inbox.h \
 	daemon/task/outbox.c daemon/task/outbox.h \
 	daemon/task/step-table.c daemon/task/step-table.h \
+	daemon/task/step-view.c daemon/task/step-view.h \
 	daemon/task/task.c daemon/task/task.h \
 	daemon/worker/graph-run.c daemon/worker/graph-run.h \
 	daemon/worker/worker.c daemon/worker/worker.h \

@@ -17,7 +17,7 @@ typedef struct StepCounters {
 typedef struct Counters {
     StepCounters steps;                     /* Those of which this task is the master. */
     StepCounters parts;                     /* Its shares of the steps of other masters. */
-    atomic_long received_bytes, sent_bytes; /* In gRPC messages, as server and as client. */
+    atomic_long received_bytes, sent_bytes; /* In requests and answers, as server and as client. */
 } Counters;
 
 extern Counters counters;

@@ -44,6 +44,7 @@ static const Setting table[] = {
      "Call these without TLS: JOB, JOB-INDEX, HOST:PORT or *", .scope = RELOADABLE},
     {"metrics", SETTING_TEXT, AT(metrics), "[HOST:]PORT", "Serve Prometheus metrics; a port alone means localhost",
      .check = metrics_check_address},
+    {"bus", SETTING_FLAG, AT(bus), NULL, "Serve flowctl on the system bus (default: only with --instance)"},
     {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
      1, 1e6},
     {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
@@ -72,7 +73,7 @@ static const Setting table[] = {
 typedef struct Sources {
     GArray *flags, *lines; /* ConfigLine */
     const char *file;
-    bool uses_system_files;
+    bool is_instance, uses_system_files;
 } Sources;
 
 static void sources_clear(Sources *sources) {
@@ -154,6 +155,7 @@ static const char *tf_config_variable(void) {
 static int read_file(Sources *sources, const Settings *flags, Status *status) {
     sources->uses_system_files = (flags->instance || flags->check_config) && !flags->cluster_spec &&
                                  !flags->cluster_file && !tf_config_variable();
+    sources->is_instance = flags->instance;
     sources->file = flags->config;
     if (!sources->file && sources->uses_system_files && (access(SYSTEM_CONFIG, F_OK) == 0 || errno != ENOENT))
         sources->file = SYSTEM_CONFIG;
@@ -221,6 +223,7 @@ static int combine(Settings *settings, const Sources *sources, Identity *self, S
         .memory_limit = limit_of_memory() / 100 * DEFAULT_MEMORY_PERCENT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
         .tls.port_offset = TLS_DEFAULT_PORT_OFFSET,
+        .bus = sources->is_instance,
     };
     TRY(apply_section(settings, sources, NULL, status));
     if (self->job) {

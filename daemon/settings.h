@@ -18,7 +18,7 @@ typedef struct Settings {
     SessionOptions session;
     TlsSettings tls;
     char *metrics, *check_graph;
-    bool check_config, show_version;
+    bool bus, check_config, show_version;
 } Settings;
 
 /* Reads the flags and the files that they lead to. Prints the help and exits if that is asked for. `settings` must be

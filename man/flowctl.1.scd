@@ -6,21 +6,61 @@ flowctl - inspect and control a flowd task
 
 # SYNOPSIS
 
-*flowctl* *--host* _HOST_:_PORT_ [_OPTION_...] _COMMAND_ [_ARGUMENT_...]
+*flowctl* [*--instance* _JOB_*-*_INDEX_ | *--host* _HOST_:_PORT_] [_OPTION_...] _COMMAND_ [_ARGUMENT_...]
 
 # DESCRIPTION
 
-*flowctl* talks to one *flowd*(8) task, over gRPC on the port that TensorFlow
-programs use. The task admits it by the same rules as those programs. Proxy
-variables in the environment are ignored.
+*flowctl* talks to one *flowd*(8) task: by default to an instance on this host,
+over the system bus, and with *--host* to any task, over gRPC on the port that
+TensorFlow programs use. Output and errors are the same either way. *status*,
+*device list* and the *step* commands cover the whole cluster, since the task
+asks the others; it waits one second for each.
+
+The task admits *flowctl* by the same rules as TensorFlow programs, so on its
+own host root, its own user and the group *flowd*. On the bus other users may
+run *status*. Proxy variables in the environment are ignored.
 
 *session create*, *run*, *close* and *reset* use only TensorFlow's protocol, so
-they also work on TensorFlow's own server.
+with *--host* they also work on TensorFlow's own server.
 
-# COMMANDS
+# COMMANDS THAT LOOK
 
 *status*
-	Show the task's name, addresses, uptime, threads, memory and cluster.
+	Show the task's addresses, uptime, threads, memory and step counts, and a row
+	for each task of its cluster. A task is *up*, *down*, or *refusing* to admit
+	this one, and its server is *flowd* or *stock*, TensorFlow's own. Memory is
+	what counts against flowd's *--memory-limit*.
+
+*step list*
+	List the running steps, longest first, each with the root cause of its wait,
+	and the 32 latest that failed or took a second or more. Each task remembers 16
+	of either kind. Unseen tasks are down or stock: a wait can be followed as far as
+	one of them, but not into it.
+
+*step show* _ID_
+	Show the chain of waits that leads to the cause, and the step's part on each
+	task. Of several waits, one for a queue comes first, then one for an unseen
+	task, then the oldest. A step that has ended keeps only each part's longest
+	wait, if that was over 0.1 s.
+
+*top* [*--seconds* _SECONDS_] [*--repeat* _COUNT_]
+	Watch the task for _SECONDS_, by default 1 and at most 600, and show its steps
+	per second, their latency, its traffic, and the 15 nodes that computed longest.
+	Its parts of other masters' steps count as steps. On a terminal this repeats
+	until it is interrupted; otherwise, and with *--json*, it runs once.
+
+*trace* _FILE_ [*--steps* _COUNT_] [*--seconds* _SECONDS_]
+	Save a timeline of the next _COUNT_ steps that succeed, by default 3, as JSON
+	for Perfetto or chrome://tracing. It waits _SECONDS_ for them, by default 30 and
+	at most 600, and stops early at 200,000 ops. Ask the steps' master to get the
+	ops of all their tasks, stock ones too, each on its own host's clock. An op in a
+	loop shows once, with its total time, and a blocked op includes its wait.
+
+	Ops are timed only while *top* or *trace* runs, and only in steps that begin
+	and succeed meanwhile.
+
+*device list*
+	List the devices of all tasks.
 
 *ops*
 	List the ops that the task can run, with their types; a dash means any
@@ -33,6 +73,33 @@ they also work on TensorFlow's own server.
 *session show* _HANDLE_
 	Show a session's settings, its cached plans (one for each combination of
 	feeds, fetches and targets), and what each blocked op waits for.
+
+*container list*
+	List the task's containers, with how many resources and bytes each holds.
+	Those of isolated sessions are private and do not show.
+
+*container show* [_CONTAINER_]
+	Show each resource in this container, or in the default one.
+
+*container dump* [_CONTAINER_] _NAME_ _FILE_ [*--device* _DEVICE_]
+	Save the variable _NAME_ as .npy, as it is between two updates. _DEVICE_, such
+	as CPU:1, is needed only if several devices have a variable of that name.
+
+*graph check* _FILE_
+	List the ops, and the types of ops, that flowd cannot run in a binary GraphDef,
+	MetaGraphDef or SavedModel (its directory or saved_model.pb), with how many
+	nodes each and three of their names. _NODE_@_FUNCTION_ is in a function.
+	It needs no task: the verdict is that of the *flowd* installed beside *flowctl*.
+	All nodes count, though a step fails only on those that it needs. What depends
+	on shapes, on values or on a function's type parameters shows only in a step.
+
+# COMMANDS THAT CHANGE
+
+Those that cancel, close or reset ask first if standard input is a terminal.
+
+*step cancel* _ID_
+	End a step on all its tasks. Its client gets CANCELLED, and updates that the
+	step has made stay. The task logs who asked.
 
 *session create* *--graph* _FILE_
 	Open a session and print its handle. _FILE_ is a binary GraphDef, as
@@ -51,26 +118,18 @@ they also work on TensorFlow's own server.
 	Close *every* session, and discard the variables and queues in these
 	containers, or in the default one. This is *tf.Session.reset*().
 
-*container list*
-	List the containers, with how many resources and bytes each holds.
-
-*container show* [_CONTAINER_]
-	Show each resource in this container, or in the default one.
-
-*graph check* _FILE_
-	List the ops, and the types of ops, that flowd cannot run in a binary GraphDef,
-	MetaGraphDef or SavedModel (its directory or saved_model.pb), with how many
-	nodes each and three of their names. _NODE_@_FUNCTION_ is in a function.
-	It needs no task: the verdict is that of the *flowd* installed beside *flowctl*.
-	All nodes count, though a step fails only on those that it needs. What depends
-	on shapes, on values or on a function's type parameters shows only in a step.
-
-*session close* and *session reset* ask first if standard input is a terminal.
+*container reset* [_CONTAINER_]
+	Discard the variables and queues in this container, or in the default one, on
+	this task alone. Sessions stay open. The task logs who asked.
 
 # OPTIONS
 
+*-i*, *--instance* _JOB_*-*_INDEX_
+	The instance to talk to, as in flowd@worker-2. It is needed if this host has
+	several.
+
 *-H*, *--host* _HOST_:_PORT_
-	The task to talk to. Put an IPv6 address in brackets. A leading grpc:// is
+	The task to talk to, over gRPC. Put an IPv6 address in brackets. A leading grpc:// is
 	allowed.
 
 *--tls-ca* _FILE_, *--tls-cert* _FILE_, *--tls-key* _FILE_
@@ -83,11 +142,11 @@ they also work on TensorFlow's own server.
 
 *--timeout* _SECONDS_
 	Give up on a call after this long; 0 means never. The default is never for
-	*session create* and *session run*, and otherwise 30. An attempt to connect
-	is given 5 seconds.
+	*session create*, *session run* and *container dump*, and otherwise 30, plus the
+	time that *top* or *trace* may watch. An attempt to connect is given 5 seconds.
 
 *-y*, *--yes*
-	Do not ask before closing or resetting.
+	Do not ask before cancelling, closing or resetting.
 
 *-h*, *--help*
 	List the commands, or the options of one.
@@ -130,7 +189,8 @@ Each destination is checked before the step runs. It is written under a
 temporary name and then renamed, so it must be a regular file, and a failure
 leaves the old contents.
 
-The protocol limits a graph, the feeds of a step, and its fetches to 2 GiB each.
+The protocol limits a graph, the feeds of a step, its fetches, and a dumped
+variable to 2 GiB each.
 A saved file, in which every string is as long as the longest, may have 8 GiB.
 
 # OUTPUT
@@ -142,8 +202,35 @@ proto/master.proto. *session run* gives "fetches", each with "name", "dtype",
 "shape" and perhaps "value" and "file", and with *--repeat* also "timing".
 
 What JSON cannot hold is a string: "NaN", "Infinity", "-Infinity", and integers
-from 2^63 up. A complex number is [real, imaginary]. A byte that is not UTF-8
+from 2^63 up. So is a step's id. What is not known is null. A complex number is [real, imaginary]. A byte that is not UTF-8
 appears as \\xNN, and in tables and errors so does a control character.
+
+# D-BUS
+
+Each task on the bus has the name *org.flowd.Task1.*_JOB_*-*_INDEX_, in which a
+byte other than a letter, a digit, \_ or -, and a digit at the start, is spelt
+\_XX in hexadecimal. Its object is /org/flowd/Task1, with two interfaces that
+*busctl introspect* lists.
+
+*org.flowd.Task1*
+	The methods behind the commands, with one argument for each field of the
+	request and the response. TensorFlow's own messages, such as graphs and tensors,
+	are serialised into arrays of bytes. Control characters in text are escaped. An
+	answer may have 24 MiB.
+
+	The properties are the fields of *status*. *Sessions* and *FailedSteps* signal
+	their changes, at most ten times a second. The signal *StepsFailed* has the
+	number of new failures, and *Stopping* comes before the task leaves.
+
+*org.flowd.Packed1*
+	The same methods for programs. Request and response are each one protobuf
+	message in a variant: an array of bytes, or a memfd that is sealed against
+	writing and resizing. *flowctl* uses this one, since it takes 2 GiB and still
+	works between different versions.
+
+Errors are named after gRPC's codes, as in org.flowd.Error.NotFound. Every user
+may read the properties, receive the signals, and call *GetStatus* and
+*ListTasks*. A step ends when its caller leaves the bus.
 
 # EXIT STATUS
 
@@ -155,13 +242,13 @@ appears as \\xNN, and in tables and errors so does a control character.
 	question was not answered with yes.
 
 *2*
-	The command line is wrong.
+	The command line is wrong, or does not say which of several instances is meant.
 
 *3*
 	The task cannot be reached, or is stopping.
 
 *4*
-	A session, container, node or op does not exist.
+	A session, step, container, variable, node or op does not exist.
 
 *5*
 	The task refuses this caller or this request.
@@ -173,6 +260,27 @@ appears as \\xNN, and in tables and errors so does a control character.
 	*graph check* found nodes that flowd cannot run.
 
 # EXAMPLES
+
+Ask any task why a job is stuck. Some columns are left out here.
+
+```
+$ flowctl -i worker-0 step list
+ID                 WORK      STATE     TIME  CAUSE
+22490890794593067  result:0  waiting  1.2 s  /job:ps/replica:0/task:1 waits for elements in queue 'batches'
+$ flowctl -i ps-0 step show 22490890794593067
+Chain:
+TASK                          NODE                 WAITS FOR
+/job:worker/replica:0/task:0  edge_1_squared/recv  tensor 'edge_1_squared' from /job:ps/replica:0/task:0/device:CPU:0
+/job:ps/replica:0/task:0      edge_0_take/recv     tensor 'edge_0_take' from /job:ps/replica:0/task:1/device:CPU:0
+/job:ps/replica:0/task:1      take                 elements in queue 'batches'
+```
+
+Read a property without *flowctl*:
+
+```
+$ busctl get-property org.flowd.Task1.worker-0 /org/flowd/Task1 org.flowd.Task1 Sessions
+i 1
+```
 
 Open a session, initialise its variable, and run a step:
 
@@ -194,10 +302,10 @@ Resources: 1
     Bytes: 16 bytes
 
 Resources:
-NAME  KIND      DTYPE  SHAPE     BYTES  STATE
-w     variable  float  [2,2]  16 bytes  initialized
+NAME  KIND      DTYPE  SHAPE     BYTES  STATE        DEVICE
+w     variable  float  [2,2]  16 bytes  initialized  CPU:0
 ```
 
 # SEE ALSO
 
-*flowd*(8)
+*flowd*(8), *flowd*(7), *busctl*(1)

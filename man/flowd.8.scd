@@ -101,6 +101,11 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	Serve Prometheus metrics; see *METRICS*. A port alone means localhost, and
 	\[::]:_PORT_ all interfaces. Each instance needs a port of its own.
 
+*--bus*
+	Serve *flowctl*(1) and *busctl*(1) on the system bus. It is the default with
+	*--instance*, where *bus = no* in flowd.conf turns it off. While the bus is
+	missing flowd works without it, and keeps trying to join.
+
 *--peer-timeout* _SECONDS_
 	Fail the steps that wait on another task once that has answered nothing, not
 	even a health check, for this long. The default is 60.

@@ -51,6 +51,7 @@ A reload applies these:
 
 These take a restart:
 
+- *bus*
 - *cpu-devices*
 - *data-dir*
 - *gpu-memory-fraction*

@@ -1,17 +1,23 @@
-/* The control methods. The response comes initialised, and all that it points to belongs to `arena`. */
+/* The control methods, and what they build their responses with. */
 #pragma once
 
 #include "daemon/control/control.h"
 #include "proto/control.pb-c.h"
 
-typedef int Report(Control *control, const void *request, void *response, Arena *arena, Status *status);
-
-Report report_status, report_ops, report_sessions, report_session, report_containers, report_container;
+Report report_status, report_ops, report_tasks, report_devices, report_sessions, report_session;
+Report report_containers, report_container, report_variable, reset_container;
+Report report_steps, report_step, cancel_step, report_step_parts, cancel_step_part, report_profile, report_trace;
 
 /* Appends an initialised message to a repeated field, and returns it. */
-#define REPORT_ADD(message, field, name, arena, status) \
-    report_add(&(message)->field, &(message)->n_##field, &name##__descriptor, arena, status)
-void *report_add(void *field, size_t *count, const ProtobufCMessageDescriptor *type, Arena *arena, Status *status);
-/* A copy that is valid UTF-8, as protobuf demands. On failure it is empty, with `status` set. */
-const char *report_text(const char *text, Arena *arena, Status *status);
+#define REPORT_ADD(query, message, field, name) \
+    report_add(query, &(message)->field, &(message)->n_##field, &name##__descriptor)
+void *report_add(const Query *query, void *field, size_t *count, const ProtobufCMessageDescriptor *type);
+/* Appends a message or a string that exists already. */
+#define REPORT_APPEND(query, message, field, item) report_append(query, &(message)->field, &(message)->n_##field, item)
+int report_append(const Query *query, void *field, size_t *count, const void *item);
+
+/* These give valid UTF-8, as protobuf demands. On failure it is empty, with the query's status set. */
+const char *report_printf(const Query *query, const char *format, ...) _printf_(2, 3);
+#define report_text(query, text) report_printf(query, "%s", text)
+
 double seconds_since(int64_t monotonic_time);

@@ -302,12 +302,26 @@ static ParkedCall *next_resumed(Step *step) {
     return parked;
 }
 
+/* Counts up to when the step took its thread: once it had other work, it was not held up. */
+static void note_wait(Step *step, const ParkedCall *parked) {
+    int64_t waited = step->on_thread_since - parked->since;
+    if (G_UNLIKELY(step->timings))
+        step->timings[parked->index].blocked += MAX(waited, 0);
+    if (G_LIKELY(waited <= MAX(step->longest_wait.microseconds, NOTABLE_WAIT_US)))
+        return;
+    LOCKED(&step->lock);
+    g_free(step->longest_wait.waited_for);
+    step->longest_wait = (PastWait){parked->call.kernel, g_strdup(parked->call.waits_for), waited};
+}
+
 static void take_news(Step *step) {
     step->has_news = false;
     if (step->context.cancelled && !step->failed)
         fail(step);
-    for (ParkedCall *parked; (parked = next_resumed(step));)
+    for (ParkedCall *parked; (parked = next_resumed(step));) {
+        note_wait(step, parked);
         end_parked(step, parked, step->flow.dead[parked->index]);
+    }
 }
 
 /* A fetched ref variable shows its value at the end of the step, as in TensorFlow. */
@@ -341,6 +355,7 @@ static bool leave(Step *step) {
     g_mutex_lock(&step->lock);
     bool has_news = step->has_news, waits = !LIST_EMPTY(&step->parked);
     step->running = has_news || !waits;
+    step->finished = !has_news && !waits;
     g_mutex_unlock(&step->lock);
     if (!has_news && !waits)
         finish(step);
@@ -417,11 +432,19 @@ void step_visit_blocked(Step *step, BlockedVisitor visit, void *context) {
         visit(context, parked->call.kernel, parked->call.waits_for, parked->since);
 }
 
+const Kernel *step_latest_kernel(Step *step) {
+    LOCKED(&step->lock);
+    if (!step->running || step->finished || step->plan->n_instructions == 0)
+        return NULL;
+    return instruction_at(step, __atomic_load_n(&step->current, __ATOMIC_RELAXED))->kernel;
+}
+
 static void step_destroy(Object *object) {
     Step *step = (Step *)object;
     for (int i = 0; i < step->n_arguments; i++)
         tensor_unref(step->arguments[i]);
     status_clear(&step->status);
+    g_free(step->longest_wait.waited_for);
     object_unref(step->options.containers);
     object_unref(step->options.rendezvous);
     object_unref(step->plan);

@@ -31,7 +31,17 @@ typedef struct StepOptions {
 /* In microseconds of the real-time clock. For an instruction in a loop: its first start and its total time. */
 typedef struct InstructionTiming {
     int64_t start, duration;
+    int64_t blocked; /* Besides that. */
 } InstructionTiming;
+
+/* Shorter waits are not remembered. */
+#define NOTABLE_WAIT_US 100000
+
+typedef struct PastWait {
+    const Kernel *kernel; /* NULL if there was none. */
+    char *waited_for;
+    int64_t microseconds;
+} PastWait;
 
 typedef struct ParkedCall ParkedCall;
 
@@ -55,7 +65,8 @@ struct Step {
     bool has_sent;  /* Since the rendezvous was last flushed. */
 
     GMutex lock; /* For what follows. */
-    bool running;
+    bool running, finished;
+    PastWait longest_wait;
     atomic_bool has_news;
     LIST_HEAD(, ParkedCall) parked;
     STAILQ_HEAD(, ParkedCall) resumed;
@@ -70,6 +81,8 @@ void step_cancel(Step *step);
 
 typedef void (*BlockedVisitor)(void *context, const Kernel *kernel, const char *waits_for, int64_t since);
 void step_visit_blocked(Step *step, BlockedVisitor visit, void *context);
+/* The kernel that the step runs or has just run. NULL while it is blocked, and at its end. */
+const Kernel *step_latest_kernel(Step *step);
 
 static inline Step *call_step(const Call *call) {
     return container_of(call->step, Step, context);

@@ -28,7 +28,8 @@ StepStats *trace_export(const Step *step, Arena *arena, Status *status) {
             return NULL;
         node->node_name = kernel->name;
         node->all_start_micros = step->timings[i].start;
-        node->op_end_rel_micros = node->all_end_rel_micros = step->timings[i].duration;
+        node->op_end_rel_micros = step->timings[i].duration;
+        node->all_end_rel_micros = step->timings[i].duration + step->timings[i].blocked;
         device->node_stats[device->n_node_stats++] = node;
     }
     return stats;

@@ -1,10 +1,12 @@
 /* _Send and _Recv. A sender only leaves its tensor in the step's rendezvous; a receiver on another task pulls it. */
+#include "daemon/exec/transfer-ops.h"
+
 #include <stdio.h>
 
 #include "daemon/exec/step.h"
 
 typedef struct Transfer {
-    char *key_prefix, *waits_for;
+    char *key_prefix, *tensor_name, *waits_for;
     char *sending_task; /* NULL if it is the receiver's. */
 } Transfer;
 
@@ -23,6 +25,7 @@ static int transfer_init(const OpNode *node, void *state, Status *status) {
     size_t length = device_task_length(send_device);
     if (length != device_task_length(receive_device) || strncmp(send_device, receive_device, length) != 0)
         transfer->sending_task = g_strndup(send_device, length);
+    transfer->tensor_name = g_strdup(name);
     transfer->waits_for =
         g_strdup_printf("tensor '%s' from %s", name, transfer->sending_task ? send_device : "the client");
     return 0;
@@ -33,6 +36,7 @@ static void transfer_destroy(void *state) {
     g_free(transfer->key_prefix);
     g_free(transfer->sending_task);
     g_free(transfer->waits_for);
+    g_free(transfer->tensor_name);
 }
 
 static const char *full_key(Call *call) {
@@ -90,6 +94,14 @@ static int recv_cpu(Call *call) {
     call_park(call, options->rendezvous, transfer->waits_for, cancel);
     rendezvous_receive(options->rendezvous, key, &receive->receiver);
     return CALL_PARKED;
+}
+
+const char *transfer_tensor_name(const Kernel *kernel) {
+    return kernel->op->cpu == send_cpu || kernel->op->cpu == recv_cpu ? ((Transfer *)kernel->state)->tensor_name : NULL;
+}
+
+const char *transfer_source_task(const Kernel *kernel) {
+    return kernel->op->cpu == recv_cpu ? ((Transfer *)kernel->state)->sending_task : NULL;
 }
 
 #define TRANSFER \

@@ -1,6 +1,5 @@
 #include "daemon/master/run.h"
 
-#include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/trace.h"
 #include "daemon/log.h"
@@ -36,16 +35,26 @@ static void clean_up_remote(Run *run, bool succeeded) {
             peer_notify(run->program->remote[i].peer, WORKER_METHOD("CleanupGraph"), &request);
 }
 
-static void count_and_unlist(Run *run, bool succeeded) {
+StepView run_view(const Run *run) {
+    const Session *session = run->session;
+    const char *task = ((ClusterTask *)session->roster->tasks->pdata[0])->name;
+    return (StepView){run->id, run->started_at,    session->handle, session->roster->cluster, task, run->step,
+                      task,    &run->program->spec};
+}
+
+static void count_and_unlist(Run *run, const Status *outcome) {
     Session *session = run->session;
     int64_t now = g_get_monotonic_time();
     run->program->n_runs++;
     run->program->total_microseconds += now - run->started_at;
-    counters_add_step(&counters.steps, now - run->started_at, !succeeded);
+    StepView view = run_view(run);
+    view.remote = run->remote;
+    view.n_remote = run->program->n_remote;
+    step_view_ended(&view, now - run->started_at, outcome);
     LOCKED(&session->lock);
     LIST_REMOVE(run, link);
     session->n_steps++;
-    session->n_failed_steps += !succeeded;
+    session->n_failed_steps += outcome->code != STATUS_OK;
     session->used_at = now;
 }
 
@@ -68,7 +77,7 @@ static void end(Run *listed, const Status *status) {
         run_halt(run);
         log_failed_step(run->session->handle, run->id, status);
     }
-    count_and_unlist(run, !status->code);
+    count_and_unlist(run, status);
     run->ended(owner, run, status);
 
     if (status->code)
@@ -147,7 +156,7 @@ static void start_parts(Run *run) {
     const Program *program = run->program;
     if (program->n_remote > 0) {
         ExecutorOpts options = EXECUTOR_OPTS__INIT;
-        options.record_timeline = run->trace;
+        options.record_timeline = run->trace || step_watch == WATCH_ALL_TASKS;
         options.record_partition_graphs = run->wants_graphs;
         RunGraphRequest request = RUN_GRAPH_REQUEST__INIT;
         request.session_handle = program->session_handle;
@@ -205,6 +214,12 @@ static int64_t choose_deadline(Run *run, const RunSetup *setup) {
     return deadline;
 }
 
+/* Only operators see the id of a step that stays on this task, so it need not be unpredictable. */
+static int64_t local_step_id(const Task *task) {
+    static _Atomic uint64_t count;
+    return (int64_t)((task->incarnation + count++) & STEP_ID_MASK);
+}
+
 Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *status) {
     _unref_ Run *run = g_new(Run, 1);
     *run = (Run){
@@ -212,14 +227,15 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         .session = object_ref(session),
         .program = object_ref(program),
         .results = g_new0(Tensor *, program->spec.fetches.count),
+        .id = local_step_id(session->task),
         .started_at = g_get_monotonic_time(),
         .trace = setup->options && setup->options->trace_level > 0,
         .wants_graphs = setup->options && setup->options->output_partition_graphs,
         .ended = setup->ended,
         .unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
     };
-    StepOptions options = {session->containers, .deadline = choose_deadline(run, setup), .trace = run->trace,
-                           .owner = run, .done = on_step_done};
+    StepOptions options = {session->containers, .deadline = choose_deadline(run, setup),
+                           .trace = run->trace || step_watch != WATCH_NOTHING, .owner = run, .done = on_step_done};
     LOCKED(&session->lock);
     if (session->closed.code) {
         status_copy(status, &session->closed);

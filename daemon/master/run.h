@@ -5,6 +5,7 @@
 #include "daemon/exec/step.h"
 #include "daemon/master/program.h"
 #include "daemon/task/inbox.h"
+#include "daemon/task/step-view.h"
 
 typedef struct Run Run;
 
@@ -51,6 +52,8 @@ void run_abort(Run *run, const Status *reason);
 void run_halt(Run *run);
 /* run_abort() for rpc_on_cancel(). */
 void run_cancel(void *run);
+
+StepView run_view(const Run *run);
 
 /* The key under which a partial run's feed or fetch travels. */
 char *run_partial_key(const Run *run, bool is_feed, size_t index);

@@ -65,7 +65,7 @@ static guint label_index(Exposition *exposition, const char *container) {
 static int write_containers(GString *out, Exposition *exposition, Status *status) {
     ARENA(arena);
     ContainerList list = CONTAINER_LIST__INIT;
-    if (report_containers(exposition->control, NULL, &list, &arena, status) < 0 || status->code)
+    if (report_containers(&(Query){exposition->control, NULL, &arena, status}, NULL, &list) < 0 || status->code)
         return -1;
     int64_t resources[CONTAINER_LABELS_MAX + 1] = {0}, bytes[CONTAINER_LABELS_MAX + 1] = {0};
     LOCKED(&exposition->lock);
@@ -91,7 +91,7 @@ static int write_containers(GString *out, Exposition *exposition, Status *status
 char *exposition_render(Exposition *exposition, Status *status) {
     ARENA(arena);
     TaskStatus task = TASK_STATUS__INIT;
-    if (report_status(exposition->control, NULL, &task, &arena, status) < 0)
+    if (report_status(&(Query){exposition->control, NULL, &arena, status}, NULL, &task) < 0)
         return NULL;
     g_autoptr(GString) out = g_string_new(NULL);
     g_autofree char *name = label_value(task.task);

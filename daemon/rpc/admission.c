@@ -113,6 +113,10 @@ static bool is_in_group(uid_t uid) {
     return false;
 }
 
+bool admission_admits_user(uid_t uid) {
+    return uid == 0 || uid == geteuid() || is_in_group(uid);
+}
+
 static bool is_resolved(Hosts *hosts, Ip ip) {
     LOCKED(&hosts->lock);
     return ip_in_list(ip, hosts->resolved);
@@ -168,7 +172,7 @@ int admission_check(Admission *admission, const SocketAddress *own, const Socket
     uid_t uid;
     if (socket_peer_owner(own, peer, &uid, &lookup) == 0) {
         *ret_client = g_strdup_printf("%s (uid %u)", address, uid);
-        if (uid == 0 || uid == geteuid() || is_in_group(uid))
+        if (admission_admits_user(uid))
             return 0;
         return status_set(
             status, STATUS_PERMISSION_DENIED,

@@ -18,6 +18,8 @@ Admission *admission_new(void);
 void admission_set_hosts(Admission *admission, const Cluster *cluster, char *const *allowed);
 void admission_free(Admission *admission);
 
+/* The rule for a caller on this host. May block on look-ups. */
+bool admission_admits_user(uid_t uid);
 /* Fails with PERMISSION_DENIED and the setting that would admit the caller. Describes the caller in either case. May
  * block on name look-ups. */
 int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer, char **ret_client,

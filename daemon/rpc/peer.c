@@ -358,6 +358,10 @@ static gboolean is_unused(void *name, void *peer, void *unused) {
     return ((Object *)peer)->refs == 1;
 }
 
+Peer *peer_new(Peers *peers, const char *task, const char *address) {
+    return g_memdup2(&(Peer){{1, peer_destroy}, peers, g_strdup(task), g_strdup(address)}, sizeof(Peer));
+}
+
 Peer *peers_get(Peers *peers, const char *task, const char *address) {
     g_autofree char *name = g_strconcat(task, " ", address, NULL);
     LOCKED(&peers->lock);
@@ -368,9 +372,8 @@ Peer *peers_get(Peers *peers, const char *task, const char *address) {
     guint known = g_hash_table_size(peers->by_name);
     if (known >= 64 && (known & (known - 1)) == 0)
         g_hash_table_foreach_remove(peers->by_name, is_unused, NULL);
-    peer = g_new(Peer, 1);
-    *peer = (Peer){{2, peer_destroy}, peers, g_strdup(task), g_strdup(address)};
-    g_hash_table_insert(peers->by_name, g_steal_pointer(&name), peer);
+    peer = peer_new(peers, task, address);
+    g_hash_table_insert(peers->by_name, g_steal_pointer(&name), object_ref(peer));
     return peer;
 }
 

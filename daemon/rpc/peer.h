@@ -21,6 +21,8 @@ void peers_free(Peers *peers);
 void peers_set_tls(Peers *peers, Tls *tls);
 /* A new reference. It connects when first called. */
 Peer *peers_get(Peers *peers, const char *task, const char *address);
+/* One with a connection of its own. Nothing watches it, so its calls need a short timeout. */
+Peer *peer_new(Peers *peers, const char *task, const char *address);
 
 const char *peer_task(const Peer *peer);
 /* Remembers that this incarnation of the peer has none of flowd's own methods. */

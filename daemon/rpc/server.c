@@ -7,6 +7,7 @@
 #include <grpc/support/alloc.h>
 
 #include "daemon/counters.h"
+#include "daemon/exec/side-threads.h"
 #include "daemon/log.h"
 #include "proto/master.pb-c.h"
 
@@ -40,6 +41,13 @@ struct RpcServer {
     int n_running;
 };
 
+typedef struct Carried {
+    RpcCarrier *carrier;
+    Endpoint endpoint;
+    atomic_bool half_closed; /* By the first of rpc_on_cancel() and rpc_hang_up(). The second closes the call. */
+    char client[];
+} Carried;
+
 struct RpcCall {
     Object object;
     const Endpoint *endpoint;
@@ -56,6 +64,7 @@ struct RpcCall {
     int was_cancelled;
     void (*cancel)(void *owner);
     void *cancel_owner;
+    Carried *carried; /* NULL for gRPC's. */
 };
 
 static void call_destroy(Object *object) {
@@ -66,6 +75,7 @@ static void call_destroy(Object *object) {
     grpc_metadata_array_destroy(&call->metadata);
     grpc_byte_buffer_destroy(call->payload);
     object_unref(call->memory);
+    g_free(call->carried);
     g_free(call);
 }
 
@@ -74,6 +84,12 @@ static void on_sent(RpcEvent *event, bool ok) {
 }
 
 static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *status) {
+    counters.sent_bytes += response ? (long)grpc_byte_buffer_length(response) : 0;
+    if (call->carried) {
+        call->carried->carrier->answer(call->carried->carrier, response, status);
+        object_unref(call);
+        return;
+    }
     size_t length = status->code ? strlen(status->message) : 0;
     if (length > STATUS_MESSAGE_MAX)
         length = g_utf8_find_prev_char(status->message, status->message + STATUS_MESSAGE_MAX) - status->message;
@@ -84,7 +100,6 @@ static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *stat
                                                                            .status_details = length ? &text : NULL}},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = response},
     };
-    counters.sent_bytes += response ? (long)grpc_byte_buffer_length(response) : 0;
     /* This takes over the reference that the call has had since it arrived. */
     if (grpc_call_start_batch(call->grpc, ops + call->sent_ahead, (response ? 3 : 2) - call->sent_ahead, &call->sent,
                               NULL) != GRPC_CALL_OK)
@@ -148,7 +163,8 @@ void rpc_on_cancel(RpcCall *call, void (*cancel)(void *owner), void *owner) {
     call->cancel_owner = object_ref(owner);
     grpc_op op = {GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server.cancelled = &call->was_cancelled};
     object_ref(call);
-    if (grpc_call_start_batch(call->grpc, &op, 1, &call->closed, NULL) != GRPC_CALL_OK)
+    if (call->carried ? atomic_exchange(&call->carried->half_closed, true)
+                      : grpc_call_start_batch(call->grpc, &op, 1, &call->closed, NULL) != GRPC_CALL_OK)
         on_closed(&call->closed, false);
 }
 
@@ -202,6 +218,8 @@ static char *describe_tls_client(RpcCall *call) {
 }
 
 char *rpc_client(RpcCall *call) {
+    if (call->carried)
+        return g_strdup(call->carried->client);
     return describe(call, false) ?: describe_tls_client(call);
 }
 
@@ -234,6 +252,8 @@ static void on_arrived(RpcEvent *event, bool ok) {
     const RpcMethod *method = call->endpoint->method;
     if (!method)
         handle_unmatched(call);
+    else if (method->aside)
+        side_threads_post(&call->job);
     else if (method->slow || (call->payload && grpc_byte_buffer_length(call->payload) > INLINE_REQUEST_BYTES))
         workers_post(&call->job);
     else
@@ -255,6 +275,27 @@ static void await_call(const Endpoint *endpoint) {
                                                     queue, &call->arrived);
     if (error != GRPC_CALL_OK)
         object_unref(call);
+}
+
+RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *service, grpc_byte_buffer *request,
+                          const char *client, Job **ret_job) {
+    Carried *carried = g_malloc(sizeof(Carried) + strlen(client) + 1);
+    *carried = (Carried){carrier, {.method = method, .service = service}};
+    g_stpcpy(carried->client, client);
+    RpcCall *call = g_new(RpcCall, 1);
+    /* One reference goes with the answer, and one with the hang-up. */
+    *call = (RpcCall){{2, call_destroy},   &carried->endpoint, .payload = request, .memory = message_memory_new(),
+                      .job.run = dispatch, .carried = carried};
+    grpc_call_details_init(&call->details);
+    call->details.deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    *ret_job = &call->job;
+    return call;
+}
+
+void rpc_hang_up(RpcCall *call) {
+    if (atomic_exchange(&call->carried->half_closed, true))
+        on_closed(&call->closed, true);
+    object_unref(call);
 }
 
 MessageMemory *rpc_memory(RpcCall *call) {

@@ -16,6 +16,7 @@ typedef struct RpcMethod {
     int (*handle)(void *service, RpcCall *call, const void *request, Status *status);
     bool slow;          /* It runs on a worker, not on the RPC thread. */
     const void *detail; /* For a handler that serves several methods. */
+    bool aside;         /* It runs on a side thread. */
     /* For one method: refused callers get an answer too. Their request is NULL, since gRPC would hold all of it,
      * however long, before it applied any limit. */
     bool open_to_all;
@@ -60,3 +61,15 @@ int rpc_send_ahead(RpcCall *call, const void *response, Status *status);
 void rpc_on_cancel(RpcCall *call, void (*cancel)(void *owner), void *owner);
 /* For a handler that finds slow work ahead on the RPC thread: returns true, and runs the handler again on a worker. */
 bool rpc_move_to_worker(RpcCall *call);
+
+/* A way in other than gRPC. */
+typedef struct RpcCarrier {
+    /* Runs once, on any thread, and takes `response`, which is NULL on failure. */
+    void (*answer)(struct RpcCarrier *carrier, grpc_byte_buffer *response, const Status *status);
+} RpcCarrier;
+
+/* Takes `request`. The carrier posts the job that handles the call, and owes it one rpc_hang_up(). */
+RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *service, grpc_byte_buffer *request,
+                          const char *client, Job **ret_job);
+/* Cancels a carried call unless it has been answered. It is answered in any case. */
+void rpc_hang_up(RpcCall *call);

@@ -4,8 +4,10 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/memory.h"
+#include "daemon/exec/side-threads.h"
 #include "daemon/exec/timer.h"
 #include "daemon/log.h"
+#include "daemon/task/step-view.h"
 #include "kernels/io/data-dirs.h"
 #include "kernels/isa.h"
 #include "kernels/strings/print.h"
@@ -82,12 +84,18 @@ static int make_event_loop(Daemon *daemon, Status *status) {
     return 0;
 }
 
+static int join_bus(Daemon *daemon, Status *status) {
+    g_autofree char *instance = g_strdup_printf("%s-%d", daemon->settings.job, daemon->settings.self->index);
+    return !daemon->settings.bus || (daemon->bus = bus_start(&daemon->control, instance, status)) ? 0 : -1;
+}
+
 int daemon_start(Daemon *daemon, Status *status) {
     TRY(sockets_open(&daemon->settings, &daemon->sockets, status));
     TRY(state_dir_open(&daemon->settings, daemon->sockets.configured_port, &daemon->state_dir, status));
     data_dirs_exclude(daemon->state_dir.path);
     TRY(make_event_loop(daemon, status));
     TRY(start_services(daemon, status));
+    TRY(join_bus(daemon, status));
     if (!(daemon->listener =
               listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server, status)))
         return -1;
@@ -170,7 +178,9 @@ bool daemon_stop(Daemon *daemon) {
     worker_sessions_close_all(daemon->worker.sessions, &reason);
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
     stopped &= peers_stop(daemon->task->peers, now + STOP_WITHIN_US / 3);
-    return rpc_server_stop(daemon->server, now + STOP_WITHIN_US) && stopped && workers_stop(now + STOP_WITHIN_US) &&
+    stopped &= bus_stop(daemon->bus, now + STOP_WITHIN_US / 2);
+    return rpc_server_stop(daemon->server, now + STOP_WITHIN_US) && stopped &&
+           side_threads_drain(now + STOP_WITHIN_US) && workers_stop(now + STOP_WITHIN_US) &&
            rpc_loop_stop(now + STOP_WITHIN_US);
 }
 
@@ -185,6 +195,7 @@ void daemon_release(Daemon *daemon) {
     object_unref(daemon->tls);
     master_free(daemon->master);
     worker_sessions_free(daemon->worker.sessions);
+    ended_steps_clear();
     task_free(daemon->task);
     admission_free(daemon->admission);
     sd_event_unref(daemon->event);

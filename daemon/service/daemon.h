@@ -1,6 +1,7 @@
 /* The life of the process: configure, start, run, perhaps reload, stop, release. All of it is on the main thread. */
 #pragma once
 
+#include "daemon/bus/bus.h"
 #include "daemon/control/control.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/rpc/health.h"
@@ -23,6 +24,7 @@ typedef struct Daemon {
     Master *master;
     WorkerService worker;
     Control control;
+    Bus *bus;
     RpcServer *server;
     Health *health;
     Metrics *metrics;

@@ -1,6 +1,5 @@
 #include "daemon/worker/graph-run.h"
 
-#include "daemon/counters.h"
 #include "daemon/exec/trace.h"
 #include "daemon/log.h"
 #include "daemon/task/inbox.h"
@@ -72,7 +71,8 @@ static int fill_response(const Reply *reply, Tensor **tensors, RunGraphResponse 
         if (!(response->recv[i]->tensor = tensor_to_proto(tensors[i], arena, status)))
             return -1;
     }
-    if (step->timings && is_last(request) && !(response->step_stats = trace_export(step, arena, status)))
+    if (step->timings && is_last(request) && request->exec_opts && request->exec_opts->record_timeline &&
+        !(response->step_stats = trace_export(step, arena, status)))
         return -1;
     if (request->exec_opts && request->exec_opts->record_partition_graphs) {
         if (!(response->partition_graph = arena_new(arena, GraphDef *, response->n_partition_graph = 1, status)) ||
@@ -114,6 +114,12 @@ static void answer(Reply *reply) {
         forget(run);
 }
 
+static StepView view_of(const GraphRun *run) {
+    const WorkerSession *session = run->session;
+    return (StepView){run->step_id,  run->started_at, session->handle,     session->cluster,
+                      session->name, run->step,       session->master_task};
+}
+
 static void end(GraphRun *run, const Status *status) {
     _unref_ Reply *last = NULL;
     {
@@ -125,7 +131,8 @@ static void end(GraphRun *run, const Status *status) {
             status_copy(&run->status, status);
         last = g_steal_pointer(&run->last);
     }
-    counters_add_step(&counters.parts, g_get_monotonic_time() - run->started_at, status->code);
+    StepView view = view_of(run);
+    step_view_ended(&view, g_get_monotonic_time() - run->started_at, status);
     if (status->code)
         step_cancel(run->step);
     if (last)
@@ -173,6 +180,14 @@ void graph_runs_abort(WorkerSession *session, const int64_t *step_id, const Stat
     }
 }
 
+void graph_runs_visit(WorkerSession *session, void (*visit)(void *context, const StepView *view), void *context) {
+    g_autoptr(GPtrArray) runs = find_runs(session, NULL);
+    for (size_t i = 0; i < runs->len; i++) {
+        StepView view = view_of(runs->pdata[i]);
+        visit(context, &view);
+    }
+}
+
 static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request, Status *status) {
     _unref_ Plan *plan = worker_session_plan(session, request->graph_handle, status);
     if (!plan)
@@ -189,6 +204,7 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
     bool trace = request->exec_opts && request->exec_opts->record_timeline;
     StepOptions options = {session->containers, run->rendezvous, inbox_want,          run->inbox,
                            .trace = trace,      .owner = run,    .done = on_step_done};
+    options.trace |= step_watch != WATCH_NOTHING;
     if (!(run->step = step_new(plan, &options, 0, status)))
         return NULL;
     g_hash_table_add(session->runs, object_ref(run));

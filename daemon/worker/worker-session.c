@@ -81,6 +81,17 @@ int worker_sessions_count(WorkerSessions *sessions) {
     return (int)g_hash_table_size(sessions->by_handle);
 }
 
+GPtrArray *worker_sessions_list(WorkerSessions *sessions) {
+    GPtrArray *list = g_ptr_array_new_with_free_func(object_unref);
+    g_ptr_array_add(list, object_ref(sessions->legacy));
+    LOCKED(&sessions->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, sessions->by_handle);
+    for (void *session; g_hash_table_iter_next(&iterator, NULL, &session);)
+        g_ptr_array_add(list, object_ref(session));
+    return list;
+}
+
 static bool has_dead_master(const WorkerSession *session, const WorkerSession *newer) {
     return *newer->master_task && g_str_equal(session->master_task, newer->master_task) &&
            session->master_incarnation != newer->master_incarnation;

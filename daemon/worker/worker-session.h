@@ -30,6 +30,8 @@ typedef struct WorkerSessions WorkerSessions;
 WorkerSessions *worker_sessions_new(Task *task);
 void worker_sessions_free(WorkerSessions *sessions);
 int worker_sessions_count(WorkerSessions *sessions);
+/* References to all of them, the legacy one included. */
+GPtrArray *worker_sessions_list(WorkerSessions *sessions);
 
 int worker_sessions_create(WorkerSessions *sessions, const CreateWorkerSessionRequest *request, Status *status);
 /* A new reference. A caller that never created a session, or gives no handle, gets the built-in legacy one. */

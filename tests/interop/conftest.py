@@ -2,6 +2,7 @@ import os
 import zlib
 
 os.environ["NO_GCE_CHECK"] = "true"  # Or TensorFlow probes a cloud metadata address.
+os.environ["DBUS_SYSTEM_BUS_ADDRESS"] = "unix:path=/nonexistent"  # Never this machine's own bus.
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # The same reference on every processor.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

@@ -43,11 +43,12 @@ def wait_until(condition, seconds=20):
 class Flowd:
     """One flowd process. Leaving the `with` block checks that it stops cleanly."""
 
-    def __init__(self, directory, *flags, cluster=None, job="local", task=0, port=None):
+    def __init__(self, directory, *flags, cluster=None, job="local", task=0, port=None, wrapper=()):
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = pathlib.Path(directory) / f"flowd-{self.port}.log"
         command = [
+            *wrapper,
             BUILD / "flowd",
             f"--cluster_spec={cluster or f'{job}|{self.address}'}",
             f"--job_name={job}",

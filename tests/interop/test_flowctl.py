@@ -60,7 +60,8 @@ def in_own_directory(tmp_path, monkeypatch):
     ("arguments", "fragment"),
     [
         ("", "command is missing"),
-        ("status", "--host"),
+        ("status --host a:1 --instance ps-0", "either"),
+        ("top --seconds 0", "'0'"),
         ("frobnicate", "'frobnicate'"),
         ("session", "list, show, create"),
         ("session show", "Too few"),
