@@ -3,6 +3,7 @@ flowctl_SOURCES = \
 	ctl/array.c ctl/array.h \
 	ctl/array-json.c \
 	ctl/command-line.c ctl/command-line.h \
+	ctl/complete.c ctl/complete.h \
 	ctl/file.c ctl/file.h \
 	ctl/flowctl.c \
 	ctl/json.c ctl/json.h \
@@ -20,9 +21,15 @@ flowctl_SOURCES = \
 	ctl/verb-run.c \
 	ctl/verb-session.c \
 	ctl/verb-step.c \
+	ctl/verb-table.c ctl/verb-table.h \
 	ctl/verb-top.c \
 	ctl/verb-trace.c
 flowctl_LDADD = libcommon.a $(BASE_LIBS) $(GRPC_LIBS) $(JANSSON_LIBS) $(SMARTCOLS_LIBS) $(SYSTEMD_LIBS) -lm
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+zshcompletiondir = $(datadir)/zsh/site-functions
+dist_bashcompletion_DATA = ctl/completion/flowctl
+dist_zshcompletion_DATA = ctl/completion/_flowctl
 
 check_PROGRAMS += tests/unit/test-npy
 tests_unit_test_npy_SOURCES = tests/unit/test-npy.c ctl/array.c ctl/npy.c ctl/npy-header.c

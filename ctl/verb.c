@@ -6,6 +6,11 @@
 #include "common/text.h"
 #include "ctl/json.h"
 
+Transport *transport_for(const CommandLine *options, double timeout_seconds, Arena *arena, Status *status) {
+    return options->host ? transport_grpc_new(options->host, &options->tls, timeout_seconds, arena, status)
+                         : transport_bus_new(options->instance, timeout_seconds, arena, status);
+}
+
 int invocation_report(Invocation *invocation, const Method *method, const ProtobufCMessage *request, Status *status) {
     Transport *transport = invocation->transport;
     const ProtobufCMessage *response = transport->call(transport, method, request, invocation->arena, status);

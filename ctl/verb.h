@@ -1,4 +1,4 @@
-/* What a verb is given, and the verbs. Their table is in flowctl.c. */
+/* What a verb is given, and the verbs. Their table is in verb-table.c. */
 #pragma once
 
 #include <jansson.h>
@@ -16,6 +16,8 @@ typedef struct Invocation {
     json_t *result;
 } Invocation;
 
+/* The transport to the task that the options name. */
+Transport *transport_for(const CommandLine *options, double timeout_seconds, Arena *arena, Status *status);
 /* Calls a method and adds its response to the result. */
 int invocation_report(Invocation *invocation, const Method *method, const ProtobufCMessage *request, Status *status);
 /* Fails with CANCELLED if there is a user at a terminal who does not agree. */

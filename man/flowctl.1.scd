@@ -154,6 +154,11 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 *--version*
 	Print the version.
 
+*--complete* _WORD_...
+	As the first argument: print what the last word could become. The bash and zsh
+	completions use it, and so offer instances, sessions, steps, containers and
+	variables too.
+
 ## Options of session run
 
 A _TENSOR_ is a node's name, with :_N_ for an output other than the first.

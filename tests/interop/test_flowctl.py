@@ -178,15 +178,26 @@ def test_containers_and_reset(server):
     assert filled() == {"kept"}
 
 
+def on_a_terminal(typed, *arguments):
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal, "rb") as stdin:
+        keys.write(typed)
+        return flowctl(*arguments, stdin=stdin)
+
+
+@pytest.mark.parametrize("command", ["step cancel 1", "container reset"])
+def test_a_refused_question_sends_nothing(command):
+    words = ["--host", f"127.0.0.1:{free_port()}", *command.split()]
+    assert_fails(on_a_terminal(b"n\n", *words), 1, "[y/N] flowctl: Nothing was changed")
+    assert_fails(on_a_terminal(b"y\n", *words), 3, "Cannot reach")
+
+
 @pytest.mark.parametrize("verb", ["close", "reset"])
 def test_destructive_verbs_ask_on_a_terminal(server, tmp_path, verb):
     tf.no_op()
     for typed, flags, agreed in [(b"\n", [], False), (b"no\n", [], False), (b" Y\n", [], True), (b"n\n", ["-y"], True)]:
         handle = create(server, tmp_path)
-        keyboard, terminal = pty.openpty()
-        with open(keyboard, "wb", buffering=0) as keys, open(terminal, "rb") as stdin:
-            keys.write(typed)
-            done = flowctl("--host", server.address, "session", verb, handle, *flags, stdin=stdin)
+        done = on_a_terminal(typed, "--host", server.address, "session", verb, handle, *flags)
         assert ("[y/N]" in done.stderr) == (not flags)
         assert (done.returncode, handle in handles(server)) == ((0, False) if agreed else (1, True))
 
