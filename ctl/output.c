@@ -18,8 +18,8 @@ void output_json(const json_t *result) {
 
 /* A key names its unit, as in "age_seconds" or "bytes". */
 static bool has_unit(const char *key, const char *unit) {
-    size_t rest = strlen(key) - strlen(unit);
-    return g_str_has_suffix(key, unit) && (rest == 0 || key[rest - 1] == '_');
+    const char *found = g_strrstr(key, unit);
+    return found && g_str_equal(found, unit) && (found == key || found[-1] == '_');
 }
 
 static void append_duration(GString *text, double seconds) {

@@ -97,13 +97,15 @@ static int write_fields(Writer *writer, Arguments arguments, const ProtobufCMess
 
 /* One that is not set shows its defaults. */
 static int write_struct(Writer *writer, Arguments members, const ProtobufCMessage *message) {
-    g_autofree void *blank = message ? NULL : g_malloc(members.type->sizeof_message);
-    if (blank)
+    g_autofree ProtobufCMessage *blank = NULL;
+    if (!message) {
+        message = blank = g_malloc(members.type->sizeof_message);
         protobuf_c_message_init(members.type, blank);
+    }
     g_autoptr(GString) contents = g_string_new(NULL);
     arguments_signature(members, contents);
     CHECK(sd_bus_message_open_container(writer->out, SD_BUS_TYPE_STRUCT, contents->str));
-    CHECK(write_fields(writer, members, message ?: blank));
+    CHECK(write_fields(writer, members, message));
     return sd_bus_message_close_container(writer->out);
 }
 

@@ -49,7 +49,8 @@ static int compare_integers(const void *a, const void *b) {
 }
 
 static double percentile_seconds(const GArray *sorted, size_t percent) {
-    return sorted->len ? (double)g_array_index(sorted, int64_t, sorted->len * percent / 100) / 1e6 : 0;
+    size_t index = sorted->len * percent / 100;
+    return sorted->len ? (double)g_array_index(sorted, int64_t, index) / 1e6 : 0;
 }
 
 static int compare_heat(const void *a, const void *b) {
@@ -94,8 +95,9 @@ int report_profile(const Query *query, const void *request, void *message) {
     g_autoptr(GHashTable) plans = g_hash_table_new_full(NULL, NULL, object_unref, g_free);
     g_autoptr(GArray) latencies = g_array_new(FALSE, FALSE, sizeof(int64_t));
     Profiler profiler = {{WATCH_THIS_TASK, see}, plans, latencies};
+    static const atomic_bool never;
     Totals before = read_totals();
-    TRY(watch_steps(query, &profiler.watcher, ((const ProfileRequest *)request)->seconds, &(atomic_bool){false}));
+    TRY(watch_steps(query, &profiler.watcher, ((const ProfileRequest *)request)->seconds, &never));
     Totals after = read_totals();
 
     double seconds = (double)MAX(after.at - before.at, 1) / 1e6;

@@ -40,7 +40,7 @@ def test_completion_in_a_real_shell(tmp_path, shell):
         os.write(keyboard, f"flowctl {text}\x01echo GOT: \x05 :END\n".encode())
         return wait_until(lambda: shows(r"[\r\n]GOT: flowctl (.*) :END\r\n"))[1]
 
-    with Bus() as bus, bus.start(), Flowd(tmp_path, "--bus") as task:
+    with Bus().start(), Flowd(tmp_path, "--bus") as task:
         task.session().run([variable.initializer, hostile])
         (session,) = task.json("session", "list")["sessions"]
         environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}", "TERM": "vt100", "HOME": str(tmp_path)}
