@@ -1,1 +1,1 @@
-EXTRA_DIST += bench/__main__.py bench/graphs.py bench/stock_server.py bench/workloads.py
+EXTRA_DIST += bench/__main__.py bench/control.py bench/graphs.py bench/stock_server.py bench/workloads.py
