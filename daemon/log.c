@@ -108,7 +108,7 @@ void log_failed_step(const char *session, int64_t step, const Status *cause) {
     g_autofree char *session_field = g_strdup_printf("FLOWD_SESSION=%.*s", MAX_HANDLE_BYTES, session);
     g_autofree char *step_field = g_strdup_printf("FLOWD_STEP=%" PRId64, step);
     g_autofree char *code_field = g_strconcat("FLOWD_CODE=", code, NULL);
-    g_autofree char *message = g_strdup_printf("A step of session %.*s failed: %s: %.*s", MAX_HANDLE_BYTES, session,
-                                               code, MAX_CAUSE_BYTES, cause->message);
-    emit(priority, message, (char *[]){session_field, code_field, step ? step_field : NULL, NULL});
+    g_autofree char *message = g_strdup_printf("Step %" PRId64 " of session %.*s failed: %s: %.*s", step,
+                                               MAX_HANDLE_BYTES, session, code, MAX_CAUSE_BYTES, cause->message);
+    emit(priority, message, (char *[]){session_field, step_field, code_field, NULL});
 }

@@ -23,5 +23,5 @@ void log_line(int priority, const char *format, ...) _printf_(2, 3);
 void log_refusal(const char *who, const char *reason);
 
 /* A client can fail thousands of steps a second, so these are rate-limited. The routine ends of a step, OUT_OF_RANGE
- * and CANCELLED, are only for debugging. `step` is 0 for one that has no id. */
+ * and CANCELLED, are only for debugging. */
 void log_failed_step(const char *session, int64_t step, const Status *cause);

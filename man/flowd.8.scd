@@ -226,8 +226,7 @@ many were left out.
 
 *FLOWD_SESSION*, *FLOWD_STEP*, *FLOWD_CODE*
 	A failed step's session handle, id and error code, such as INVALID_ARGUMENT.
-	Session and step are the same on all tasks. A step that needs only its master
-	has no id.
+	Session and step are the same on all tasks.
 
 # HEALTH CHECKS
 

@@ -36,14 +36,16 @@ exec systemd-nspawn -q -D root --register=no --keep-unit --private-network --con
 """
 
 INTERPRETER = """
-import json, os, sys, traceback
+import json, os, signal, sys, traceback
 names = {}
 for line in sys.stdin:
+    signal.alarm(60)  # TensorFlow waits for ever for a task that is down.
     try:
         exec(json.loads(line), names)
         print(json.dumps([names.pop("result", None), None]), flush=True)
     except Exception:
         print(json.dumps([None, traceback.format_exc()]), flush=True)
+    signal.alarm(0)
 os._exit(0)  # Closing a session would wait for ever for a server that has stopped.
 """
 
@@ -92,7 +94,18 @@ class Machine(contextlib.ExitStack):
         self.log = directory / "boot.log"
         binds = [f"--bind-ro={shared}:/mnt", f"--bind-ro={sys.prefix}:/opt/venv"]
         with self.log.open("w") as log:
-            command = ["unshare", "--mount", "sh", "-ec", BOOT, "sh", directory / "mount", *binds]
+            command = [
+                "setpriv",
+                "--pdeathsig=TERM",
+                "unshare",
+                "--mount",
+                "sh",
+                "-ec",
+                BOOT,
+                "sh",
+                directory / "mount",
+                *binds,
+            ]
             self.nspawn = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.callback(self._power_off)
         with contextlib.ExitStack() as on_failure:

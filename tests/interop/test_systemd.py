@@ -38,6 +38,9 @@ train = tf.train.GradientDescentOptimizer(1.0).minimize(sum(losses), step, coloc
 with tf.device("/job:gpu-worker/task:1"):
     number = tf.placeholder(tf.float32)
     checked = tf.check_numerics(number + 1, "no\\x1b[2J\\ngood")
+    with tf.device("/job:ps/task:0"):
+        batch = tf.FIFOQueue(1, tf.float32, name="batches").dequeue()
+    starved = batch * 2
 TARGET, DIRECTORY = "grpc://localhost:2223", "/var/lib/flowd/data/runs/first"
 """
 
@@ -186,6 +189,8 @@ def test_a_failed_step_has_journal_fields(host, client):
     entries = host.journal("FLOWD_CODE=INVALID_ARGUMENT")
     assert {entry["FLOWD_TASK"] for entry in entries} == {f"/job:gpu-worker/replica:0/task:{i}" for i in (0, 1)}
     assert len({(entry["FLOWD_SESSION"], entry["FLOWD_STEP"]) for entry in entries}) == 1
+    recent = json.loads(host.run("flowctl", "--json", "--instance=ps-0", "step", "list").stdout)["recent"]
+    assert entries[0]["FLOWD_STEP"] in [step["id"] for step in recent]
     assert all(r"no\x1b[2J\ngood" in entry["MESSAGE"] and entry["PRIORITY"] == "4" for entry in entries)
 
 
@@ -193,6 +198,40 @@ def test_the_port_admits_only_the_group(host):
     host.run("flowctl", "--host=localhost:2222", "session", "list", user="member")
     refused = host.run("flowctl", "--host=localhost:2222", "session", "list", user="outsider", check=False)
     assert refused.returncode == 5 and "group 'flowd'" in refused.stderr
+
+
+@pytest.mark.parametrize("user", ["root", "member"])
+def test_flowctl_on_the_bus_finds_and_cancels_a_stuck_step(host, client, user):
+    def flowctl(*words):
+        return json.loads(host.run("flowctl", "--json", "--instance=gpu-worker-1", *words, user=user).stdout)
+
+    assert [task["state"] for task in flowctl("status")["cluster"]] == ["up"] * 3
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        stuck = pool.submit(client, "session.run(starved, options=tf.RunOptions(timeout_in_ms=30000))")
+        (step,) = wait_until(
+            lambda: [step for step in flowctl("step", "list")["running"] if "batches" in step["cause"]]
+        )
+        flowctl("step", "cancel", step["id"])
+        with pytest.raises(AssertionError, match="CancelledError"):
+            stuck.result()
+    assert "kernel" in host.run("flowctl", "--instance=ps-0", "container", "show", user=user).stdout
+
+
+def test_an_outsider_on_the_bus_sees_only_the_status(host, client):
+    assert "/job:ps" in host.run("flowctl", "--instance=ps-0", "status", user="outsider").stdout
+    for verb in "container show", "step list", "container reset":
+        refused = host.run("flowctl", "--instance=ps-0", *verb.split(), user="outsider", check=False)
+        assert refused.returncode == 5 and "group 'flowd'" in refused.stderr
+    client("assert session.run(step) > 60")
+
+
+def test_a_restart_of_the_bus_does_not_disturb_training(host, client):
+    pids = host.pids()
+    host.systemctl("stop", "dbus.socket", "dbus.service")
+    client("session.run(train)")
+    host.systemctl("start", "dbus.service")
+    wait_until(lambda: host.run("flowctl", "--instance=ps-0", "status", check=False).returncode == 0)
+    assert host.pids() == pids
 
 
 def test_reload_keeps_sessions_and_survives_a_bad_file(host, client):
@@ -300,6 +339,8 @@ def test_the_target_stops_and_starts_all(host):
     wait_until(lambda: [host.show(unit, "SubState") for unit in UNITS] == ["dead"] * 3)
     assert [host.show(unit, "ExecMainStatus") for unit in UNITS] == ["0"] * 3
     assert "refused" in host.run("flowctl", "--host=localhost:2222", "status", check=False).stderr
+    # A script may use an instance as soon as systemctl returns.
+    host.run("sh", "-ec", f"systemctl start {PS}; flowctl status")
     host.systemctl("start", "flowd.target")
     assert [host.show(unit, "SubState") for unit in UNITS] == ["running"] * 3
 
