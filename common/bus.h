@@ -6,7 +6,9 @@
 
 #include "common/status.h"
 
-#define BUS_NAME_PREFIX "org.flowd.Task1."
+/* Every instance queues for this name, only so that the bus policy can refer to all of them. */
+#define BUS_SHARED_NAME "org.flowd.Task1"
+#define BUS_NAME_PREFIX BUS_SHARED_NAME "."
 #define BUS_PATH "/org/flowd/Task1"
 #define BUS_INTERFACE "org.flowd.Task1"
 /* The same methods, with one serialised protobuf message each way. */

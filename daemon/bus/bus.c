@@ -85,6 +85,11 @@ static int on_name(sd_bus_message *reply, void *context, sd_bus_error *error) {
     return 0;
 }
 
+/* Without a callback, sd-bus would close the connection on a refusal before on_name() could explain it. */
+static int ignore(sd_bus_message *reply, void *context, sd_bus_error *error) {
+    return 0;
+}
+
 static int join(sd_event_source *timer, uint64_t now, void *context) {
     Bus *bus = context;
     leave(bus);
@@ -94,6 +99,8 @@ static int join(sd_event_source *timer, uint64_t now, void *context) {
         (result = task_object_publish(bus->object, bus->connection)) < 0 ||
         (result = sd_bus_match_signal_async(bus->connection, NULL, "org.freedesktop.DBus.Local", NULL,
                                             "org.freedesktop.DBus.Local", "Disconnected", on_disconnected, NULL, bus)) <
+            0 ||
+        (result = sd_bus_request_name_async(bus->connection, NULL, BUS_SHARED_NAME, SD_BUS_NAME_QUEUE, ignore, NULL)) <
             0 ||
         (result = sd_bus_request_name_async(bus->connection, NULL, bus->name, SD_BUS_NAME_QUEUE, on_name, bus)) < 0)
         return retry_later(bus, g_strerror(-result));
