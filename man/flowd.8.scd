@@ -150,11 +150,11 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 
 *SIGHUP*
 	Reload: read the cluster file, flowd.conf and the TLS files again, and apply
-	the cluster and the reloadable settings. Open sessions keep the cluster that they began
-	with, and open connections stay, even from a host that is no longer admitted.
-	A change to another setting or to the task's own address is logged, and waits
-	for a restart. If a file is bad, or no longer has this task, nothing changes
-	and the log says why.
+	the cluster and the reloadable settings. Open sessions keep the cluster that
+	they began with, and open connections stay, even from a host that is no longer
+	admitted. A change to another setting or to the task's own address is logged,
+	and waits for a restart. If a file is bad, or no longer has this task, nothing
+	changes and the log says why.
 
 # THE SERVICE
 
@@ -217,9 +217,9 @@ The log goes to standard error, or with fields to the journal if that is where
 standard error leads. Control characters in it are escaped.
 
 A failed step is a warning with its first error, on its master and on the tasks
-that the error reached. OUT_OF_RANGE and CANCELLED are routine, and logged only at the
-debug level. At most 10 steps in 10 seconds are logged; the next entry says how
-many were left out.
+that the error reached. OUT_OF_RANGE and CANCELLED are routine, and logged only
+at the debug level. At most 10 steps in 10 seconds are logged; the next entry
+says how many were left out.
 
 *FLOWD_TASK*
 	On each entry once the settings are read, as in /job:ps/replica:0/task:0.

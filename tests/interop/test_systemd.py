@@ -160,6 +160,7 @@ np.testing.assert_allclose(saved.get_tensor("kernel"), truth, atol=1e-3)
 session = tf.Session(TARGET)
 assert session.run(step) == 60
 """)
+    assert host.run("stat", "--format=%U %a", "/var/lib/flowd/data/runs/first").stdout == "member 2775\n"
     assert re.search(r" rwxp 0+ 00:00 0 *\n", (host.threads(WORKER)[0] / "maps").read_text()), "oneDNN made no code"
     assert host.run("ls", "/var/lib/flowd/data", user="outsider", check=False).returncode != 0
 
