@@ -107,8 +107,10 @@ int64_t op_node_argument_size(const OpNode *node, const ArgDef *argument) {
 }
 
 static DType argument_type(const OpNode *node, const ArgDef *argument, int64_t index) {
-    if (*argument->type_list_attr)
-        return attr_list(node, argument->type_list_attr)->type[index];
+    if (*argument->type_list_attr) {
+        const AttrList *list = attr_list(node, argument->type_list_attr);
+        return (size_t)index < list->n_type ? (DType)list->type[index] : DT_INVALID;
+    }
     return *argument->type_attr ? attr_type(node, argument->type_attr) : (DType)argument->type;
 }
 

@@ -98,8 +98,9 @@ static const Device *first_match(const Placer *placer, const DeviceName *wanted)
 static int no_such_device(const Placer *placer, const DeviceName *wanted) {
     g_autofree char *text = device_name_format(wanted);
     g_autoptr(GString) available = g_string_new(NULL);
-    for (size_t i = 0; i < placer->devices->len; i++)
-        g_string_append_printf(available, "%s%s", i ? ", " : "", ((Device *)placer->devices->pdata[i])->name);
+    Device *const *devices = (Device **)placer->devices->pdata;
+    for (size_t i = 0; i < placer->devices->len && devices[i]; i++)
+        g_string_append_printf(available, "%s%s", i ? ", " : "", devices[i]->name);
     return status_invalid(placer->status, "It was explicitly assigned to %s but available devices are [ %s ]", text,
                           available->str);
 }

@@ -167,8 +167,8 @@ int partial_run_continue(Session *session, RpcCall *call, const RunStepRequest *
     *installment = (Installment){{1, installment_destroy},
                                  object_ref(call),
                                  .tensors = g_new0(Tensor *, request->n_fetch),
-                                 .feeds = g_new(size_t, request->n_feed),
-                                 .fetches = g_new(size_t, request->n_fetch)};
+                                 .feeds = g_new0(size_t, request->n_feed),
+                                 .fetches = g_new0(size_t, request->n_fetch)};
     int is_first = join(session, partial, installment, status);
     if (installment->is_last)
         session_release(session, HELD_PARTIAL_RUN, number);

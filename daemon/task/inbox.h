@@ -12,6 +12,6 @@ typedef struct Inbox Inbox;
 /* `own_name` is this task's in `cluster`. */
 Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous);
 /* A RemoteSource, whose context is the inbox. */
-int inbox_want(void *inbox, const char *source_task, const char *key, Status *status);
+int inbox_want(void *context, const char *source_task, const char *key, Status *status);
 /* Cancels the open calls, and makes no more. Accepts NULL. */
 void inbox_close(Inbox *inbox);
