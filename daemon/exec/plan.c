@@ -16,31 +16,33 @@ static void kernel_cache_destroy(Object *object) {
 KernelCache *kernel_cache_new(void) {
     KernelCache *cache = g_new0(KernelCache, 1);
     cache->object = (Object){1, kernel_cache_destroy};
-    cache->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, object_unref);
+    cache->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
     return cache;
 }
 
-static bool same_types(const DType *a, const DType *b, int count) {
-    return count == 0 || memcmp(a, b, count * sizeof *a) == 0;
-}
-
-static bool fits(const Kernel *kernel, const OpNode *def) {
-    return kernel->op == def->op && kernel->n_inputs == def->n_inputs && kernel->n_outputs == def->n_outputs &&
-           same_types(kernel->input_types, def->input_types, def->n_inputs) &&
-           same_types(kernel->output_types, def->output_types, def->n_outputs) &&
-           g_str_equal(kernel->device, def->device);
+/* Masters that share a worker's legacy session may use one name for different nodes. */
+static char *cache_key(const OpNode *def) {
+    g_autoptr(GChecksum) attrs = g_checksum_new(G_CHECKSUM_SHA256);
+    for (size_t i = 0; i < def->signature->n_attr; i++) {
+        const ProtobufCMessage *value = &attr_find(def, def->signature->attr[i]->name)->base;
+        size_t size = protobuf_c_message_get_packed_size(value);
+        g_autofree uint8_t *bytes = g_malloc(size + 1);
+        protobuf_c_message_pack(value, bytes);
+        bytes[size] = 0; /* No field starts with it. */
+        g_checksum_update(attrs, bytes, (gssize)size + 1);
+    }
+    return g_strjoin(" ", g_checksum_get_string(attrs), def->op_name, def->device, def->name, NULL);
 }
 
 static Kernel *kernel_for(const Node *node, KernelCache *cache, Status *status) {
-    if (node->role != ROLE_KERNEL || !(node->def.op->flags & OP_STATEFUL))
+    if (node->role != ROLE_KERNEL || !(node->def.op->flags & OP_STATEFUL) || node->def.op->state_size == 0)
         return kernel_new(&node->def, status);
+    g_autofree char *key = cache_key(&node->def);
     LOCKED(&cache->lock);
-    Kernel *kernel = g_hash_table_lookup(cache->kernels, node->def.name);
-    if (kernel && fits(kernel, &node->def))
-        return object_ref(kernel);
-    if ((kernel = kernel_new(&node->def, status)))
-        g_hash_table_replace(cache->kernels, kernel->name, object_ref(kernel));
-    return kernel;
+    Kernel *kernel = g_hash_table_lookup(cache->kernels, key);
+    if (!kernel && (kernel = kernel_new(&node->def, status)))
+        g_hash_table_insert(cache->kernels, g_steal_pointer(&key), kernel);
+    return object_ref(kernel);
 }
 
 static int prepare_graph(Graph *graph, bool optimize, Status *status) {
@@ -51,6 +53,10 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     GRAPH_FOREACH (node, graph)
         if (node_has_body(node))
             return status_set(status, STATUS_INTERNAL, "The function of node '%s' was not inlined", node->def.name);
+    /* The optimiser will drop the Identity that tells a variable's value from the variable. */
+    GRAPH_FOREACH (node, graph)
+        if (node->role == ROLE_SEND && dtype_is_ref(edge_type(node->edges[0])))
+            node_set_attrs(graph, node, ATTRS(ATTR_BOOL(SENDS_REF_ATTR, true)));
     if (!optimize)
         return 0;
     TRY(graph_optimize(graph, status));

@@ -7,6 +7,9 @@
 
 #include "daemon/graph/passes.h"
 
+/* Marks a _Send whose variable is read only when another task asks for it, as in TensorFlow. */
+#define SENDS_REF_ATTR "_sends_ref"
+
 /* Where one output goes. */
 typedef struct Route {
     int output; /* Or EDGE_CONTROL. */

@@ -10,6 +10,7 @@ typedef struct Entry {
     Receiver *receiver;
     Tensor *tensor;
     size_t collected_bytes;
+    bool announced;
     char key[];
 } Entry;
 
@@ -96,7 +97,8 @@ bool rendezvous_withdraw(Rendezvous *rendezvous, const char *key, Receiver *rece
 /* The third part of a key is the receiving device. */
 static bool is_for(const Entry *entry, const char *task) {
     const char *incarnation = strchr(entry->key, ';'), *device = incarnation ? strchr(incarnation + 1, ';') : NULL;
-    return !entry->receiver && device && g_str_has_prefix(device + 1, task) && device[1 + strlen(task)] == '/';
+    return !entry->receiver && !entry->announced && device && g_str_has_prefix(device + 1, task) &&
+           device[1 + strlen(task)] == '/';
 }
 
 static void parcel_clear(void *parcel) {
@@ -111,7 +113,15 @@ static bool pack(Entry *entry, GArray *parcels) {
     if (bytes > BATCH_BYTES)
         entry->collected_bytes += parcel.piece_size = MIN(BATCH_BYTES, bytes - entry->collected_bytes);
     g_array_append_val(parcels, parcel);
-    return parcel.piece_size == 0 || entry->collected_bytes == bytes;
+    entry->announced = entry->tensor && entry->tensor->dtype == DT_REF;
+    return !entry->announced && (parcel.piece_size == 0 || entry->collected_bytes == bytes);
+}
+
+static size_t wire_bytes(const Tensor *tensor) {
+    size_t bytes = tensor ? tensor_bytes(tensor) : 0;
+    for (int64_t i = 0; tensor && tensor->dtype == DT_STRING && i < tensor->count; i++)
+        bytes += string_size(tensor_object(tensor, i));
+    return bytes;
 }
 
 /* NULL if there is nothing for the task. A tensor that travels in pieces has its batches to itself. The lock is held.
@@ -122,9 +132,9 @@ static GArray *take_batch(Rendezvous *rendezvous, const char *task) {
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, rendezvous->entries);
     for (Entry *entry; g_hash_table_iter_next(&iterator, NULL, (void **)&entry);) {
-        size_t bytes = entry->tensor ? tensor_bytes(entry->tensor) : 0;
         if (!is_for(entry, task))
             continue;
+        size_t bytes = wire_bytes(entry->tensor);
         if (entry->collected_bytes > 0)
             g_ptr_array_set_size(chosen, 0);
         if (chosen->len == 0 || total + bytes <= BATCH_BYTES) {
@@ -241,7 +251,7 @@ static void gather_deliver(Receiver *receiver, Tensor *tensor, const Status *err
     static const Status dead = {STATUS_INVALID_ARGUMENT,
                                 "A fetched tensor does not have value: its branch was not taken"};
     _unref_ Gather *gather = ((GatherItem *)receiver)->gather;
-    if (tensor)
+    if (tensor && tensor->dtype != DT_REF)
         gather->tensors[(GatherItem *)receiver - gather->items] = tensor_ref(tensor);
     else if (!atomic_exchange(&gather->failed, true))
         gather->done(gather->owner, NULL, error ?: &dead);

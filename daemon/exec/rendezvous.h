@@ -12,7 +12,8 @@ typedef struct Receiver {
     void (*deliver)(struct Receiver *receiver, Tensor *tensor, const Status *error);
 } Receiver;
 
-/* A tensor on its way to another task, or with `piece_size` above 0 that many bytes of it. */
+/* A tensor on its way to another task, or with `piece_size` above 0 that many bytes of it. A DT_REF tensor is only
+ * announced: it stays until it is received by its key. */
 typedef struct Parcel {
     char *key;
     Tensor *tensor;

@@ -4,10 +4,12 @@
 #include <stdio.h>
 
 #include "daemon/exec/step.h"
+#include "kernels/state/variable.h"
 
 typedef struct Transfer {
     char *key_prefix, *tensor_name, *waits_for;
     char *sending_task; /* NULL if it is the receiver's. */
+    bool sends_ref;
 } Transfer;
 
 typedef struct Receive {
@@ -26,6 +28,7 @@ static int transfer_init(const OpNode *node, void *state, Status *status) {
     if (length != device_task_length(receive_device) || strncmp(send_device, receive_device, length) != 0)
         transfer->sending_task = g_strndup(send_device, length);
     transfer->tensor_name = g_strdup(name);
+    transfer->sends_ref = transfer->sending_task && attr_find(node, SENDS_REF_ATTR);
     transfer->waits_for =
         g_strdup_printf("tensor '%s' from %s", name, transfer->sending_task ? send_device : "the client");
     return 0;
@@ -60,8 +63,13 @@ static int send_cpu(Call *call) {
     if (!key)
         return -1;
     step->has_sent = true;
-    return rendezvous_send(step->options.rendezvous, key, step->flow.dead[step->current] ? NULL : call->in[0],
-                           call->status);
+    Tensor *tensor = step->flow.dead[step->current] ? NULL : call->in[0];
+    _cleanup_(tensor_unrefp) Tensor *value = NULL;
+    if (tensor && tensor->dtype == DT_REF &&
+        !(value = variable_read(tensor_object(tensor, 0), call->kernel->input_types[0], call->status)))
+        return -1;
+    return rendezvous_send(step->options.rendezvous, key,
+                           value && !((Transfer *)call->state)->sends_ref ? value : tensor, call->status);
 }
 
 static void deliver(Receiver *receiver, Tensor *tensor, const Status *error) {
@@ -108,7 +116,7 @@ const char *transfer_source_task(const Kernel *kernel) {
     "tensor_name: string; send_device: string; send_device_incarnation: int; recv_device: string;" \
     "client_terminated: bool = false", \
         OP_STATE(Transfer, transfer_init), .destroy = transfer_destroy
-#define SEND "tensor: T ->", TRANSFER, .flags = OP_STATEFUL, WITH_ROLE(ROLE_SEND), .cpu = send_cpu
+#define SEND "tensor: T ->", TRANSFER, .flags = OP_STATEFUL | OP_READS_REF, WITH_ROLE(ROLE_SEND), .cpu = send_cpu
 #define RECV "-> tensor: tensor_type", TRANSFER, .flags = OP_STATEFUL | OP_BLOCKS, WITH_ROLE(ROLE_RECV), .cpu = recv_cpu
 
 OP_TABLE({"_Send", SEND}, {"_HostSend", SEND}, {"_Recv", RECV}, {"_HostRecv", RECV});

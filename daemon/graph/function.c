@@ -326,7 +326,7 @@ int function_inline(Graph *graph, const CallSite *site, Body *ret, Status *statu
 
 bool nodes_have_switch(Node *const *nodes, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (nodes[i]->role == ROLE_SWITCH || nodes[i]->role == ROLE_ENTER)
+        if (nodes[i]->role == ROLE_SWITCH || nodes[i]->role == ROLE_ENTER || nodes[i]->role == ROLE_RECV)
             return true;
     return false;
 }

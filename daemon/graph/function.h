@@ -9,7 +9,7 @@ struct CallChain {
     bool has_switch;
 };
 
-/* Whether there is control flow made of Switch and Enter, so that any tensor may be dead or belong to a loop. */
+/* Whether any tensor may be dead or belong to a loop: there is a Switch or an Enter, here or behind a _Recv. */
 bool nodes_have_switch(Node *const *nodes, size_t count);
 
 typedef struct CallSite {

@@ -86,6 +86,11 @@ static inline Node *graph_node(const Graph *graph, size_t id) {
     return g_ptr_array_index(graph->nodes, id);
 }
 
+/* False for a node that sorting has dropped. */
+static inline bool graph_contains(const Graph *graph, const Node *node) {
+    return (size_t)node->id < graph->nodes->len && graph_node(graph, node->id) == node;
+}
+
 /* Also visits the nodes that are added meanwhile. */
 #define GRAPH_FOREACH(node, graph) \
     for (Node * node, **node##_once = &node; node##_once; node##_once = NULL) \

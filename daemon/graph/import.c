@@ -96,7 +96,12 @@ int graph_import(Graph *graph, const GraphDef *def, void *owner, Status *status)
     return 0;
 }
 
-void graph_truncate(Graph *graph, size_t n_nodes) {
+void graph_undo_import(Graph *graph, const GraphDef *def, size_t n_nodes) {
+    for (size_t i = 0; def && def->library && i < def->library->n_function; i++) {
+        const FunctionDef *function = def->library->function[i];
+        if (function->signature && g_hash_table_lookup(graph->functions, function->signature->name) == function)
+            g_hash_table_remove(graph->functions, function->signature->name);
+    }
     for (size_t i = n_nodes; i < graph->nodes->len; i++)
         g_hash_table_remove(graph->names, graph_node(graph, i)->def.name);
     g_ptr_array_set_size(graph->nodes, (int)n_nodes);

@@ -241,15 +241,14 @@ static int lower_one_level(Graph *graph, bool top_has_switch, Status *status) {
 /* Only now can each user of a handle be traced back to the resource. */
 static void unplace_state_users(Graph *graph) {
     GRAPH_FOREACH (node, graph) {
-        for (int i = 0; i < node->n_data; i++)
+        bool is_fetch = node->role == ROLE_RETVAL || node->role == ROLE_SEND;
+        for (int i = 0; i < node->n_data && !is_fetch; i++)
             if (node_uses_state(node, i))
                 node_set_device(node, NULL);
         int kept = 0;
-        for (int i = 0; i < node->n_colocated; i++) {
-            Node *other = node->colocated[i];
-            if ((size_t)other->id < graph->nodes->len && graph_node(graph, other->id) == other)
-                node->colocated[kept++] = other;
-        }
+        for (int i = 0; i < node->n_colocated; i++)
+            if (graph_contains(graph, node->colocated[i]))
+                node->colocated[kept++] = node->colocated[i];
         node->n_colocated = kept;
     }
 }

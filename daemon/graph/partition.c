@@ -14,12 +14,16 @@ typedef struct Arrival {
     Edge edge;
 } Arrival;
 
+typedef struct Transfer {
+    Node *send, *recv;
+} Transfer;
+
 typedef struct Splitter {
     Graph *graph;
     Graph **parts;
     Node **copies;
     GHashTable *arrivals;
-    int n_transfers;
+    GArray *transfers;
     Status *status;
 } Splitter;
 
@@ -96,7 +100,7 @@ static Node *add_transfer(Graph *part, const Node *near, bool sends, DType dtype
                            ATTR_STRING("recv_device", consumer->device->name)));
 }
 
-static int transfer(Splitter *splitter, Edge edge, DType consumed_as, const Node *consumer, Edge *ret) {
+static int transfer(Splitter *splitter, Edge edge, DType consumed_as, const Node *consumer, bool shared, Edge *ret) {
     const Node *source = edge.node;
     Graph *from = part_of(splitter, source), *to = part_of(splitter, consumer);
     Edge sent = {splitter->copies[source->id], edge.index};
@@ -110,7 +114,7 @@ static int transfer(Splitter *splitter, Edge edge, DType consumed_as, const Node
         node_add_edge(from, token, sent);
         sent = (Edge){token, 0};
     }
-    const char *name = graph_printf(splitter->graph, "edge_%d_%s", splitter->n_transfers++, source->def.name);
+    const char *name = graph_printf(splitter->graph, "edge_%u_%s", splitter->transfers->len, source->def.name);
     Node *send = add_transfer(from, source, true, dtype, name, source, consumer);
     node_add_edge(from, send, sent);
     if (send)
@@ -120,7 +124,9 @@ static int transfer(Splitter *splitter, Edge edge, DType consumed_as, const Node
     *ret = edge.index == EDGE_CONTROL
                ? (Edge){graph_add_unary(to, recv, "arrived", "Identity", (Edge){recv, 0}), EDGE_CONTROL}
                : (Edge){recv, 0};
-    remember(splitter, source, edge.index, consumer, *ret);
+    g_array_append_vals(splitter->transfers, &(Transfer){send, recv}, 1);
+    if (shared)
+        remember(splitter, source, edge.index, consumer, *ret);
 
     Node *pace;
     TRY(control_loop(splitter, source->output_frame, source, &pace));
@@ -140,12 +146,26 @@ static bool is_worth_repeating(Graph *graph, Node *node) {
     return value && tensor_bytes(value) <= REPEATED_CONSTANT_MAX_BYTES;
 }
 
+/* A ref is read when its receiver asks for it. So a consumer with control inputs has a _Recv of its own, which waits
+ * for them. */
 static int add_edges(Splitter *splitter, const Node *original, Node *copy) {
-    for (int i = 0; i < original->n_edges; i++) {
-        Edge edge;
-        TRY(bring(splitter, original->edges[i], i < original->def.n_inputs ? original->def.input_types[i] : DT_INVALID,
-                  copy, &edge));
-        node_add_edge(part_of(splitter, copy), copy, edge);
+    Graph *part = part_of(splitter, copy);
+    for (int i = original->n_data; i < original->n_edges; i++) {
+        Edge control;
+        TRY(bring(splitter, original->edges[i], DT_INVALID, copy, &control));
+        node_add_edge(part, copy, control);
+    }
+    for (int i = 0; i < original->n_data; i++) {
+        Edge edge = original->edges[i];
+        if (dtype_is_ref(edge_type(edge)) && original->n_edges > original->n_data &&
+            part_of(splitter, edge.node) != part) {
+            TRY(transfer(splitter, edge, DT_INVALID, copy, false, &edge));
+            node_copy_controls(part, edge.node, copy);
+        } else {
+            TRY(bring(splitter, edge, i < original->def.n_inputs ? original->def.input_types[i] : DT_INVALID, copy,
+                      &edge));
+        }
+        node_add_edge(part, copy, edge);
     }
     return 0;
 }
@@ -175,7 +195,7 @@ static int bring(Splitter *splitter, Edge edge, DType consumed_as, const Node *c
         return 0;
     }
     return is_worth_repeating(splitter->graph, edge.node) ? repeat(splitter, edge, consumer, ret)
-                                                          : transfer(splitter, edge, consumed_as, consumer, ret);
+                                                          : transfer(splitter, edge, consumed_as, consumer, true, ret);
 }
 
 /* NextIteration has no output in a loop's first iteration, so that edge cannot be sent. Exit moves only to save sending
@@ -187,6 +207,20 @@ static void keep_loop_edges_local(Graph *graph) {
                 node_set_device(node->edges[i].node, node->device);
             else if (node->role == ROLE_EXIT)
                 node_set_device(node, node->edges[i].node->device);
+}
+
+/* A node that was repeated on another task may be left without consumers, and nobody would come for its inputs. Returns
+ * whether there were such sends. */
+static bool drop_unreceived(Splitter *splitter) {
+    bool dropped = false;
+    for (size_t i = 0; i < splitter->transfers->len; i++) {
+        Transfer pair = g_array_index(splitter->transfers, Transfer, i);
+        if (pair.send->is_root && !graph_contains(part_of(splitter, pair.recv), pair.recv)) {
+            pair.send->is_root = false;
+            dropped = true;
+        }
+    }
+    return dropped;
 }
 
 static int split(Splitter *splitter, int n_tasks) {
@@ -204,12 +238,14 @@ static int split(Splitter *splitter, int n_tasks) {
     }
     GRAPH_FOREACH (node, graph)
         TRY(add_edges(splitter, node, splitter->copies[node->id]));
-    for (int task = 0; task < n_tasks; task++) {
-        if (splitter->parts[task])
-            TRY(graph_sort(splitter->parts[task], splitter->status));
+    do {
+        for (int task = 0; task < n_tasks; task++)
+            if (splitter->parts[task])
+                TRY(graph_sort(splitter->parts[task], splitter->status));
+    } while (drop_unreceived(splitter));
+    for (int task = 0; task < n_tasks; task++)
         if (splitter->parts[task] && splitter->parts[task]->nodes->len == 0)
             object_unref(g_steal_pointer(&splitter->parts[task]));
-    }
     return graph->failure.code ? status_copy(splitter->status, &graph->failure) : 0;
 }
 
@@ -222,5 +258,6 @@ int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status) {
         return 0;
     }
     g_autoptr(GHashTable) arrivals = g_hash_table_new_full(arrival_hash, arrival_equal, g_free, NULL);
-    return split(&(Splitter){graph, parts, .arrivals = arrivals, .status = status}, n_tasks);
+    g_autoptr(GArray) transfers = g_array_new(FALSE, FALSE, sizeof(Transfer));
+    return split(&(Splitter){graph, parts, .arrivals = arrivals, .transfers = transfers, .status = status}, n_tasks);
 }

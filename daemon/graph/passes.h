@@ -4,10 +4,10 @@
 #include "daemon/graph/graph.h"
 
 /* Adds the nodes and functions of `def`, whose memory belongs to the Object `owner`. The new nodes may read earlier
- * ones. Ops that flowd lacks are accepted. After a failure, or if the caller changes its mind, graph_truncate() takes
- * the nodes out again. */
+ * ones. Ops that flowd lacks are accepted. After a failure, or if the caller changes its mind, graph_undo_import()
+ * goes back to the first `n_nodes`. */
 int graph_import(Graph *graph, const GraphDef *def, void *owner, Status *status);
-void graph_truncate(Graph *graph, size_t n_nodes);
+void graph_undo_import(Graph *graph, const GraphDef *def, size_t n_nodes);
 /* Finds "node", "node:2" or "^node" among the imported nodes. */
 int graph_find_edge(const Graph *graph, const char *text, Edge *ret, Status *status);
 /* Resolves the node's `_class` attribute. `names` maps a name to a Node. */

@@ -3,10 +3,14 @@
  * its members ask for. */
 #include "daemon/graph/passes.h"
 
+/* The graph has not been checked for cycles yet. */
+#define MAX_IDENTITY_HOPS 1000
+
 typedef struct Group {
     struct Group *parent;
     const Device *device;
     const DeviceName *wanted; /* NULL if no member asks for anything. */
+    const Node *state;        /* A member that makes a variable or another resource, if there is one. */
 } Group;
 
 typedef struct Placer {
@@ -28,8 +32,15 @@ static Group *group_of(Placer *placer, const Node *node) {
     return group;
 }
 
+static bool makes_state(const Node *node) {
+    DType made = edge_type((Edge){(Node *)node, 0});
+    return node->role == ROLE_KERNEL && node->n_data == 0 && (made == DT_RESOURCE || dtype_is_ref(made)) &&
+           (node->def.op->flags & OP_STATEFUL);
+}
+
 static int start_group(Placer *placer, const Node *node) {
     Group *group = &placer->groups[node->id];
+    group->state = makes_state(node) ? node : NULL;
     if ((group->device = node->device)) {
         group->wanted = &node->device->parts;
     } else if (*node->requested_device &&
@@ -43,17 +54,29 @@ static int start_group(Placer *placer, const Node *node) {
     return 0;
 }
 
-/* Where the two disagree and `leader_wins`, the wish of `follower` is ignored. */
+/* Where the two disagree and `leader_wins`, the wish of `follower` is ignored. State is never moved that way: another
+ * session would look for it where it was asked to be. */
 static int join(Placer *placer, const Node *leader, const Node *follower, bool leader_wins) {
     Group *kept = group_of(placer, leader), *merged = group_of(placer, follower);
-    if (kept == merged || (kept->device && merged->device))
+    if (kept == merged)
         return 0;
-    if (kept->wanted && merged->wanted && !leader_wins && !placer->soft &&
-        !device_name_compatible(kept->wanted, merged->wanted)) {
+    bool disagree = kept->wanted && merged->wanted && !device_name_compatible(kept->wanted, merged->wanted);
+    bool splits_state = disagree && leader_wins && kept->state && merged->state;
+    if (splits_state && !follower->def.signature) /* An op that flowd does not know may be able to reach both. */
+        return 0;
+    if (splits_state || (disagree && !leader_wins && !placer->soft && !(kept->device && merged->device))) {
         g_autofree char *first = device_name_format(kept->wanted), *second = device_name_format(merged->wanted);
-        return status_invalid(placer->status, "Cannot colocate it with '%s': one must be on '%s' and the other on '%s'",
-                              leader->def.name, first, second);
+        return status_invalid(placer->status,
+                              "Cannot colocate '%s' and '%s': one must be on '%s' and the other on '%s'",
+                              (splits_state ? kept->state : leader)->def.name,
+                              (splits_state ? merged->state : follower)->def.name, first, second);
     }
+    if (kept->device && merged->device)
+        return 0;
+    /* The follower may already have joined a resource that has a wish of its own. */
+    if (disagree && leader_wins && merged->state && !kept->device)
+        kept->wanted = merged->wanted;
+    kept->state = kept->state ?: merged->state;
     merged->parent = kept;
     if (merged->device || !kept->wanted) {
         kept->device = merged->device;
@@ -70,13 +93,23 @@ static int join(Placer *placer, const Node *leader, const Node *follower, bool l
     return 0;
 }
 
+static bool is_identity_n(const Node *node) {
+    return node->def.op && g_str_equal(node->def.op_name, "IdentityN");
+}
+
 static int join_state_users(Placer *placer, const Node *node) {
-    /* The body of a function is placed when it is inlined, and may use resources on many devices. */
-    if (node_has_body(node))
+    /* These may be handed resources on many devices. The body of a function is placed when it is inlined. */
+    if (node_has_body(node) || is_identity_n(node))
         return 0;
-    for (int i = 0; i < node->n_data; i++)
-        if (node_uses_state(node, i))
-            TRY(join(placer, node->edges[i].node, node, true));
+    for (int i = 0; i < node->n_data; i++) {
+        if (!node_uses_state(node, i))
+            continue;
+        Edge edge = node->edges[i];
+        for (size_t hops = 0; is_identity_n(edge.node) && edge.index < edge.node->n_data && hops < MAX_IDENTITY_HOPS;
+             hops++)
+            edge = edge.node->edges[edge.index];
+        TRY(join(placer, edge.node, node, true));
+    }
     return 0;
 }
 

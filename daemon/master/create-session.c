@@ -57,8 +57,8 @@ static int open_worker_sessions(Opening *opening, Status *status) {
     request.server_def = &server;
     request.isolate_session_state = session->options.isolate;
     /* Workers drop the sessions of a master that comes back with another incarnation. With a cluster of the session's
-     * own, unrelated masters can have one name. */
-    request.master_task = opening->own_cluster ? "" : session->task->name;
+     * own, unrelated masters can have one name, but not one address. */
+    request.master_task = opening->own_cluster ? opening->request->target : session->task->name;
     request.master_incarnation = (int64_t)session->task->incarnation;
 
     _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){opening, on_worker_sessions, .patient = true});

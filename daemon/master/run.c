@@ -125,7 +125,9 @@ static void on_step_done(void *owner, Step *step) {
         status_set(&step->status, STATUS_DEADLINE_EXCEEDED, "The step's deadline has passed");
     if (step->status.code && run->program->n_remote > 0)
         status_blame_task(&step->status, ((ClusterTask *)run->program->roster->tasks->pdata[0])->name);
-    for (int i = 0; !step->status.code && i < step->plan->n_results; i++)
+    /* The client's own graph may have further _Retval nodes. */
+    for (size_t i = 0; !step->status.code && i < MIN((size_t)step->plan->n_results, run->program->spec.fetches.count);
+         i++)
         run->results[i] = g_steal_pointer(&step->results[i]);
     part_ended(run, &step->status);
 }

@@ -59,7 +59,7 @@ int64_t session_extend(Session *session, int64_t version, const GraphDef *def, v
     Graph *graph = session->graph;
     if (graph_import(graph, def, owner, status) < 0 ||
         graph_place(graph, session->roster->devices, session->options.soft_placement, status) < 0) {
-        graph_truncate(graph, session->n_nodes);
+        graph_undo_import(graph, def, session->n_nodes);
         return -1;
     }
     session->n_nodes = graph->nodes->len;

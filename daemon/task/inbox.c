@@ -7,8 +7,9 @@ typedef struct Source {
     Peer *peer;
     uint64_t incarnation;
     bool is_stock, collecting;
-    GHashTable *wanted, *early; /* Keys that were asked for and have not come, and the reverse. */
-    Tensor *unfinished;         /* One that is coming in pieces. */
+    GHashTable *wanted;             /* Keys that a batch has yet to bring. */
+    GHashTable *early, *on_request; /* Keys that came, or were announced, before they were wanted. */
+    Tensor *unfinished;             /* One that is coming in pieces. */
     size_t unfinished_bytes;
 } Source;
 
@@ -39,6 +40,7 @@ static void source_free(void *pointer) {
     object_unref(source->peer);
     g_hash_table_destroy(source->wanted);
     g_hash_table_destroy(source->early);
+    g_hash_table_destroy(source->on_request);
     tensor_unref(source->unfinished);
     g_free(source);
 }
@@ -116,17 +118,20 @@ static int take(Inbox *inbox, Source *source, const ParcelProto *parcel, Status 
         return -1;
     }
     g_mutex_lock(&inbox->lock);
-    if (!g_hash_table_remove(source->wanted, parcel->key))
-        g_hash_table_add(source->early, g_strdup(parcel->key));
+    bool is_wanted = g_hash_table_remove(source->wanted, parcel->key);
+    if (!is_wanted)
+        g_hash_table_add(parcel->on_request ? source->on_request : source->early, g_strdup(parcel->key));
     g_mutex_unlock(&inbox->lock);
+    if (parcel->on_request)
+        return is_wanted ? send_errand(inbox, source, parcel->key, status) : 0;
     return rendezvous_send(inbox->rendezvous, parcel->key, tensor, status);
 }
 
 static int take_one(const Errand *errand, const RecvTensorResponse *response, Status *status) {
-    if (!response->is_dead && !response->tensor)
-        return status_invalid(status, "The answer to RecvTensor has no tensor");
-    ParcelProto parcel = {.key = errand->key, .tensor = response->is_dead ? NULL : response->tensor};
-    return take(errand->inbox, errand->source, &parcel, status);
+    _cleanup_(tensor_unrefp) Tensor *tensor = NULL;
+    if (!response->is_dead && !(tensor = tensor_from_proto(response->tensor, status)))
+        return -1;
+    return rendezvous_send(errand->inbox->rendezvous, errand->key, tensor, status);
 }
 
 static int take_batch(Inbox *inbox, Source *source, const CollectResponse *response, Status *status) {
@@ -189,6 +194,7 @@ static Source *find_source(Inbox *inbox, const char *name, const char *key, Stat
     source->is_stock = peer_is_stock(source->peer, source->incarnation);
     source->wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     source->early = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    source->on_request = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_hash_table_insert(inbox->sources, member->name, source);
     return source;
 }
@@ -196,19 +202,21 @@ static Source *find_source(Inbox *inbox, const char *name, const char *key, Stat
 int inbox_want(void *context, const char *source_task, const char *key, Status *status) {
     Inbox *inbox = context;
     Source *source;
-    bool is_stock;
+    bool by_key;
     {
         LOCKED(&inbox->lock);
         if (!(source = find_source(inbox, source_task, key, status)))
             return -1;
         if (g_hash_table_remove(source->early, key))
             return 0;
-        g_hash_table_add(source->wanted, g_strdup(key));
-        if (!(is_stock = source->is_stock) && source->collecting)
-            return 0;
-        source->collecting = true;
+        if (!(by_key = source->is_stock || g_hash_table_remove(source->on_request, key))) {
+            g_hash_table_add(source->wanted, g_strdup(key));
+            if (source->collecting)
+                return 0;
+            source->collecting = true;
+        }
     }
-    return send_errand(inbox, source, is_stock ? key : NULL, status);
+    return send_errand(inbox, source, by_key ? key : NULL, status);
 }
 
 void inbox_close(Inbox *inbox) {

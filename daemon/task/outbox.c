@@ -1,5 +1,6 @@
 #include "daemon/task/outbox.h"
 
+#include "kernels/state/variable.h"
 #include "kernels/tensor-proto.h"
 
 /* One waiting call. It has a reference of its own until it is delivered to. */
@@ -45,7 +46,10 @@ static void visit_end(Visit *visit, const void *response, const Status *error) {
 
 static int fill_response(RpcCall *call, Tensor *tensor, RecvTensorResponse *response, Status *status) {
     response->is_dead = !tensor;
-    _cleanup_(tensor_unrefp) Tensor *sent = tensor ? tensor_ref(tensor) : tensor_new(DT_FLOAT, SHAPE(0), status);
+    _cleanup_(tensor_unrefp) Tensor *sent = !tensor ? tensor_new(DT_FLOAT, SHAPE(0), status)
+                                            : tensor->dtype == DT_REF
+                                                ? variable_read(tensor_object(tensor, 0), DT_INVALID, status)
+                                                : tensor_ref(tensor);
     if (!sent || !(response->tensor = tensor_to_proto(sent, rpc_arena(call), status)))
         return -1;
     size_t size = protobuf_c_message_get_packed_size(&response->base);
@@ -89,8 +93,10 @@ static int fill_batch(Arena *arena, const Parcel *parcels, size_t count, Collect
         return -1;
     for (size_t i = 0; i < count; i++) {
         ParcelProto *out = response->parcel[i];
+        out->on_request = parcels[i].tensor && parcels[i].tensor->dtype == DT_REF;
         if (!(out->key = arena_printf(arena, status, "%s", parcels[i].key)) ||
-            (parcels[i].tensor && !(out->tensor = tensor_to_proto(parcels[i].tensor, arena, status))))
+            (parcels[i].tensor && !out->on_request &&
+             !(out->tensor = tensor_to_proto(parcels[i].tensor, arena, status))))
             return -1;
         if ((out->is_piece = parcels[i].piece_size > 0))
             out->tensor->tensor_content = (ProtobufCBinaryData){

@@ -243,8 +243,8 @@ int graph_run_start(WorkerSession *session, RpcCall *call, const RunGraphRequest
     }
     if (!is_last(request) || !defer_until_end(run, reply))
         answer(reply);
+    rpc_on_cancel(call, on_cancel, reply);
     if (!continues)
         step_start(run->step);
-    rpc_on_cancel(call, on_cancel, reply);
     return 0;
 }

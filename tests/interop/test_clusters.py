@@ -166,6 +166,69 @@ def test_a_function_that_spans_tasks(same_as_stock):
     same_as_stock(mix(mix(tf.constant(2.0))), {}, {})
 
 
+@pytest.mark.parametrize("reader", [WORKER, OTHER_WORKER])
+def test_a_remote_ref_is_read_after_the_readers_control_inputs(same_as_stock, reader):
+    with tf.device(PS):
+        variable = tf.Variable(0.0, use_resource=False)
+    with tf.device(reader):
+        step = tf.placeholder_with_default(1.0, []) * 1
+        with tf.control_dependencies([variable.assign_add(step)]):
+            same_as_stock(variable.read_value() + 0, {}, {}, {})
+
+
+def test_a_call_on_a_dead_branch_does_not_run(same_as_stock):
+    choice, x = tf.placeholder(tf.bool, []), tf.placeholder_with_default(5.0, [])
+
+    @tf.function(experimental_attributes={"_noinline": True})
+    def seven(_):
+        return tf.constant(7.0)
+
+    def on_ps():
+        with tf.device(PS):
+            return seven(x)
+
+    with control_flow(1):
+        same_as_stock(tf.cond(choice, lambda: x * 1000, on_ps), {choice: True}, {choice: False})
+
+
+def test_a_remote_handle_can_be_fetched(mixed):
+    with tf.device(PS):
+        variable = tf.Variable(1.0, use_resource=True, name="far")
+    with tf.Session(mixed.worker[0].target) as session:
+        handle, _ = session.run([variable.handle, tf.function(lambda: tf.constant(1))()])
+    assert b"far" in handle.tobytes()
+
+
+def test_one_op_cannot_pull_two_variables_together(mixed):
+    with tf.device(PS):
+        first = tf.Variable(1.0, use_resource=True)
+    with tf.device(OTHER_PS):
+        second = tf.Variable(1.0, use_resource=True)
+    tf.raw_ops.ResourceApplyAdagrad(var=first.handle, accum=second.handle, lr=1.0, grad=1.0)
+    with (
+        tf.Session(mixed.worker[0].target) as session,
+        pytest.raises(tf.errors.InvalidArgumentError, match="(?i)cannot"),
+    ):
+        session.run(first.initializer)
+
+
+def test_a_loop_leaves_no_tensor_behind(tmp_path):
+    size = tf.placeholder_with_default(1 << 20, [])
+    with tf.device(PS):
+        large = tf.fill([size], 1.0)
+
+    def body(i, total):
+        with tf.device(OTHER_PS):
+            return i + 1, total + large[0]
+
+    with control_flow(2):
+        total = tf.while_loop(lambda i, _: i < 2, body, (0, 0.0))[1]
+    with Cluster(tmp_path, ps=["flowd"] * 2, worker=["flowd"]) as cluster:
+        session = cluster.worker[0].session()
+        assert [session.run(total) for _ in range(20)] == [2] * 20
+        assert cluster.ps[0].json("status")["memory_bytes"] < 16 << 20
+
+
 def test_tensors_of_every_kind_cross_tasks(same_as_stock):
     values = [np.array([b"", b"a\0b", b"x" * 20000], object), np.zeros((0, 3), np.float16), np.array([True, False]), 1j]
     fed = [tf.placeholder(tf.as_dtype(np.asarray(value).dtype)) for value in values]

@@ -79,6 +79,29 @@ def test_a_broken_node_fails_its_step(master, graph, message):
     assert code == "INVALID_ARGUMENT" and message in details
 
 
+def test_a_stray_retval(master):
+    retval = f"node {{ name: 'x' op: '_Retval' input: 'one' {FLOAT} attr {{ key: 'index' value {{ i: 999 }} }} }}"
+    with session(master, graph_of(ONE + retval)) as handle:
+        assert len(master("RunStep", handle, field(3, "one:0"), field(4, "x"))[1]) == 1
+
+
+def test_a_field_sent_again_and_again_is_refused(master):
+    code, details = master.error("CreateSession", field(1, field(1, b"")) * 20_000)
+    assert code == "INVALID_ARGUMENT" and "not a valid" in details
+
+
+def test_a_failed_extension_leaves_no_function_behind(master):
+    def library(value):
+        body = constant("c", f"dtype: DT_FLOAT float_val: {value}").replace("node {", "node_def {")
+        return f"""library {{ function {{ signature {{ name: 'f' output_arg {{ name: 'y' type: DT_FLOAT }} }}
+                                          {body} ret {{ key: 'y' value: 'c:output:0' }} }} }}"""
+
+    with session(master, graph_of(ONE)) as handle:
+        assert master.error("ExtendSession", handle, field(2, graph_of(library(1) + ONE)))[0] == "INVALID_ARGUMENT"
+        master("ExtendSession", handle, field(2, graph_of(library(2) + "node { name: 'x' op: 'f' }")))
+        assert np.float32(2).tobytes() in master("RunStep", handle, field(3, "x:0"))[1][0]
+
+
 def test_extension_rules(master):
     two = field(2, graph_of(constant("two", "dtype: DT_FLOAT float_val: 2")))
     with session(master, graph_of(ONE)) as handle:

@@ -18,13 +18,13 @@ def worker(server):
 class Partition:
     """Adds what it is sent to a variable that starts at zero, and gives back the sum."""
 
-    def __init__(self, worker, handle=None, task="/job:local/replica:0/task:0"):
+    def __init__(self, worker, handle=None, task="/job:local/replica:0/task:0", container=""):
         self.worker, self.handle = worker, handle
         self.device = f"{task}/device:CPU:0"
         self.incarnation = device_attributes_pb2.DeviceAttributes.FromString(worker("GetStatus")[1][0]).incarnation
         signed = int(np.uint64(self.incarnation).astype(np.int64))
         route = {"send_device": self.device, "recv_device": self.device, "send_device_incarnation": signed}
-        with tf.Graph().as_default() as graph, tf.device(self.device):
+        with tf.Graph().as_default() as graph, tf.device(self.device), tf.container(container):
             total = tf.Variable(0.0, name="total", use_resource=True)
             old = tf.cond(tf.is_variable_initialized(total), total.read_value, lambda: 0.0)
             new = total.assign(old + tf.raw_ops.Recv(tensor_type=tf.float32, tensor_name="in", **route))
@@ -56,6 +56,10 @@ def test_sessions_share_resources_unless_isolated(worker):
     for handle, isolated in ("a", 0), ("b", 0), ("c", 1), ("d", 1):
         worker("CreateWorkerSession", field(1, handle), field(3, isolated))
     assert [Partition(worker, handle).add(1.0) for handle in ("a", "b", None, "c", "d", "c")] == [1, 2, 3, 1, 1, 2]
+
+
+def test_graphs_in_the_legacy_session_may_reuse_node_names(worker):
+    assert [Partition(worker, container=name).add(1.0) for name in ("a", "b", "a")] == [1, 1, 2]
 
 
 def test_deleting_sessions(worker):
