@@ -53,7 +53,8 @@ resolve is tried again until it does.
 ## Who is admitted
 
 A caller on the same host is judged by its user alone, which the kernel tells:
-root, flowd's own user and members of the group flowd are admitted.
+root, flowd's own user and members of the group flowd are admitted. The same
+holds on the system bus, where other users may see only the status.
 
 A caller on another host is admitted if that host is in the cluster or in
 *--allow*. That admits every user of the host. Names are resolved again when a
