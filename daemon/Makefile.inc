@@ -22,6 +22,7 @@ daemon_sources = \
 	daemon/control/trace-report.c \
 	daemon/control/watch.c daemon/control/watch.h \
 	daemon/counters.c daemon/counters.h \
+	daemon/exec/builtins.c daemon/exec/builtins.h \
 	daemon/exec/dataflow.c daemon/exec/dataflow.h \
 	daemon/exec/frame-id.c daemon/exec/frame-id.h \
 	daemon/exec/plan.c daemon/exec/plan.h \
