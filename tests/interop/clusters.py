@@ -44,10 +44,7 @@ class Cluster(contextlib.ExitStack):
     def __init__(self, directory, *flags, **kinds):
         super().__init__()
         self.directory, self.flags = directory, flags
-        ports = set()
-        while len(ports) < sum(map(len, kinds.values())):
-            ports.add(free_port())
-        self.addresses = {job: [f"127.0.0.1:{ports.pop()}" for _ in tasks] for job, tasks in kinds.items()}
+        self.addresses = {job: [f"127.0.0.1:{free_port()}" for _ in tasks] for job, tasks in kinds.items()}
         self.spec = ",".join(f"{job}|{';'.join(tasks)}" for job, tasks in self.addresses.items())
         with contextlib.ExitStack() as on_failure:
             on_failure.push(self)

@@ -1,6 +1,7 @@
 """Starts flowd processes and compares their results with TensorFlow's own."""
 
 import contextlib
+import itertools
 import json
 import os
 import pathlib
@@ -26,10 +27,23 @@ TOLERANCE = {
 }
 
 
-def free_port():
+# Below the range from which the kernel picks, so nothing takes a port between its choice and its use.
+# The thousands in between are left for TLS ports.
+PORTS = [port for port in range(10_000, 32_000) if port // 1000 % 2 == 0]
+NEXT_PORTS = itertools.islice(itertools.cycle(PORTS), os.getpid() * 997 % len(PORTS), None)
+
+
+def can_bind(port):
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+        return True
+
+
+def free_port():
+    return next(port for port in NEXT_PORTS if can_bind(port) and can_bind(port + 1000))
 
 
 def wait_until(condition, seconds=20):
