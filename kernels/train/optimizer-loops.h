@@ -33,8 +33,23 @@ typedef enum Optimizer { OPTIMIZERS(OPTIMIZER_ENUMERATOR) OPTIMIZER_COUNT } Opti
     X(lr) \
     X(alpha) \
     X(momentum) \
-    X(rho) X(epsilon) X(beta) X(beta1) X(beta2) X(beta1_power) X(beta2_power) X(l1) X(l2) X(l2_shrinkage) X(lr_power) \
-        X(global_step) X(sign_decay) X(logbase) X(use_nesterov) X(update_slots) X(multiply_linear_by_lr)
+    X(rho) \
+    X(epsilon) \
+    X(beta) \
+    X(beta1) \
+    X(beta2) \
+    X(beta1_power) \
+    X(beta2_power) \
+    X(l1) \
+    X(l2) \
+    X(l2_shrinkage) \
+    X(lr_power) \
+    X(global_step) \
+    X(sign_decay) \
+    X(logbase) \
+    X(use_nesterov) \
+    X(update_slots) \
+    X(multiply_linear_by_lr)
 
 #define SETTING_ENUMERATOR(name) SETTING_##name,
 typedef enum Setting { SETTINGS(SETTING_ENUMERATOR) SETTING_COUNT } Setting;
