@@ -12,6 +12,7 @@
 #define WATCH_IDLE_TICKS 4
 #define IDLE_TRIM_MS 5000
 #define LINGER_US 1000
+#define CROWDED_US 250000
 #define MALLOC_KEEP_BYTES (32 << 20)
 
 static struct {
@@ -32,7 +33,7 @@ static struct {
 /* Of the RPC thread. */
 static _Thread_local struct {
     int64_t answered_at; /* When rpc_loop_expect_more() was last called. */
-    int64_t until;
+    int64_t until, crowded_until;
 } linger;
 
 static void start_thread(void);
@@ -43,7 +44,7 @@ void rpc_loop_expect_more(void) {
     if (!workers_on_rpc_thread())
         return;
     int64_t now = g_get_monotonic_time();
-    linger.until = now - linger.answered_at < LINGER_US ? now + LINGER_US : 0;
+    linger.until = now - linger.answered_at < LINGER_US && now > linger.crowded_until ? now + LINGER_US : 0;
     linger.answered_at = now;
 }
 
@@ -52,7 +53,11 @@ static grpc_event next_event(void) {
         grpc_event event = grpc_completion_queue_next(loop.queue, gpr_inf_past(GPR_CLOCK_MONOTONIC), NULL);
         if (event.type != GRPC_QUEUE_TIMEOUT)
             return event;
+        /* On a busy host this costs a whole time slice, whereas a sleeper that is woken runs at once. */
+        int64_t before = g_get_monotonic_time();
         sched_yield();
+        if (g_get_monotonic_time() - before > LINGER_US)
+            linger.crowded_until = before + CROWDED_US;
     }
     linger.until = 0;
     return grpc_completion_queue_next(loop.queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
