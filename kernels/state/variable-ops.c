@@ -4,10 +4,13 @@
 
 typedef struct Named {
     Tensor *handle;
+    Shape shape;
 } Named;
 
 static int named_init(const OpNode *node, void *state, Status *status) {
-    return (((Named *)state)->handle = handle_tensor_for_node(node, false, status)) ? 0 : -1;
+    Named *named = state;
+    TRY(attr_shape(node, "shape", &named->shape, status));
+    return (named->handle = handle_tensor_for_node(node, false, status)) ? 0 : -1;
 }
 
 static void named_destroy(void *state) {
@@ -23,13 +26,18 @@ static int setup_from_output(Resource *resource, Call *call) {
     return 0;
 }
 
+static int setup_as_declared(Resource *resource, Call *call) {
+    ((Variable *)resource)->declared = g_memdup2(&((Named *)call->state)->shape, sizeof(Shape));
+    return setup_from_output(resource, call);
+}
+
 static int setup_from_value(Resource *resource, Call *call) {
     ((Variable *)resource)->dtype = call->in[1]->dtype;
     return 0;
 }
 
 static int variable_cpu(Call *call) {
-    return call_output_ref(call, tensor_object(((Named *)call->state)->handle, 0), &variable_kind, setup_from_output);
+    return call_output_ref(call, tensor_object(((Named *)call->state)->handle, 0), &variable_kind, setup_as_declared);
 }
 
 static int temporary_init(const OpNode *node, void *state, Status *status) {

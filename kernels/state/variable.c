@@ -6,6 +6,10 @@ static void variable_clear(Resource *resource) {
     tensor_unref(g_steal_pointer(&((Variable *)resource)->value));
 }
 
+static void variable_finalize(Resource *resource) {
+    g_free(((Variable *)resource)->declared);
+}
+
 static void variable_describe(Resource *resource, ResourceInfo *info) {
     const Variable *variable = (Variable *)resource;
     info->dtype = variable->dtype;
@@ -14,7 +18,7 @@ static void variable_describe(Resource *resource, ResourceInfo *info) {
     g_strlcpy(info->state, variable->value ? "initialized" : "uninitialized", sizeof info->state);
 }
 
-const ResourceKind variable_kind = {"variable", sizeof(Variable), variable_clear, .describe = variable_describe};
+const ResourceKind variable_kind = {"variable", sizeof(Variable), variable_clear, variable_finalize, variable_describe};
 
 /* Clients look for the word "uninitialized". */
 static int uninitialized(const char *name, Status *status) {
@@ -70,9 +74,10 @@ int variable_assign(Variable *variable, Tensor *value, bool keep_shape, Status *
 
     G_GNUC_UNUSED g_autoptr(GRWLockWriterLocker) locker = g_rw_lock_writer_locker_new(&variable->resource.lock);
     Tensor *old = variable->value;
-    if (keep_shape && old && !shape_equal(&old->shape, &value->shape))
-        return status_invalid(status, "Assign requires shapes of both tensors to match: %s has shape %s, the value %s",
-                              variable->resource.id.name, SHAPE_TEXT(&old->shape), SHAPE_TEXT(&value->shape));
+    const Shape *required = old ? &old->shape : variable->declared;
+    if (keep_shape && required && !shape_compatible(required, &value->shape))
+        return status_invalid(status, "Assign requires shapes of both tensors to match. %s has shape %s, the value %s",
+                              variable->resource.id.name, SHAPE_TEXT(required), SHAPE_TEXT(&value->shape));
     variable->value = spare;
     spare = old;
     return 0;

@@ -10,7 +10,8 @@
 typedef struct Variable {
     Resource resource;
     DType dtype;
-    Tensor *value; /* NULL until it is initialised. */
+    Tensor *value;   /* NULL until it is initialised. */
+    Shape *declared; /* If set, what its first value must fit. */
 } Variable;
 
 extern const ResourceKind variable_kind;

@@ -148,6 +148,16 @@ def test_object_checkpoints(ends, tmp_path):
             assert session.run(weights).tolist() == [7, 7]
 
 
+def test_a_variable_of_another_shape_is_not_restored(server, tmp_path):
+    save(server.target, tmp_path / "old", ["weights"], [np.ones((2, 3), np.float32)])
+    weights = tf.Variable(tf.zeros([3, 2]), name="weights", use_resource=False)
+    with server.session() as session:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"has shape \[3,2\], the value \[2,3\]"):
+            tf.train.Saver().restore(session, str(tmp_path / "old"))
+        tf.train.Saver(reshape=True).restore(session, str(tmp_path / "old"))
+        assert session.run(weights).shape == (3, 2)
+
+
 def test_mistakes(server, tmp_path):
     prefix, errors = tmp_path / "model", tf.errors
     save(server.target, prefix, ["a", "b"], [[1, 2], [3]], ["", "4 1,1"])
