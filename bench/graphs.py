@@ -108,3 +108,23 @@ def on_parameter_server(build: Callable[[], Step]) -> Callable[[], Step]:
             return build()
 
     return build_there
+
+
+def all_reduce(size: int) -> Callable[[], Step]:
+    """Two workers sum a variable of `size` bytes each. Only a few elements of the result leave them."""
+
+    def build() -> Step:
+        totals = []
+        for task in range(2):
+            with tf.device(f"/job:worker/task:{task}"):
+                values = tf.Variable(tf.random.stateless_uniform([size // 4], [task, 0]))
+                keys = {"group_size": 2, "group_key": 1, "instance_key": 1}
+                totals.append(
+                    tf.raw_ops.CollectiveReduceV2(
+                        input=values, **keys, ordering_token=[], merge_op="Add", final_op="Id"
+                    )
+                )
+        with tf.device(totals[0].device):
+            return Step(totals[0][-8:], targets=[totals[1].op])
+
+    return build

@@ -5,4 +5,5 @@ import sys
 
 import tensorflow as tf
 
-tf.distribute.Server(json.loads(sys.argv[1]), job_name=sys.argv[2], task_index=int(sys.argv[3])).join()
+config = tf.compat.v1.ConfigProto(experimental={"collective_group_leader": "/job:worker/replica:0/task:0"})
+tf.distribute.Server(json.loads(sys.argv[1]), job_name=sys.argv[2], task_index=int(sys.argv[3]), config=config).join()

@@ -16,6 +16,7 @@ from examples.local_cluster import START_SECONDS, Cluster
 
 CHECKED_STEPS = 3
 WITH_PS = {"ps": 1, "worker": 1}
+TWO_WORKERS = {"worker": 2}
 
 Build = Callable[[], graphs.Step]
 Run = Callable[[], np.ndarray]
@@ -138,6 +139,9 @@ WORKLOADS = [
         steps(graphs.on_parameter_server(graphs.recommender)),
         jobs=WITH_PS,
     ),
+    Workload("all-reduce-1k", "All-reduce 1 KB, two tasks", steps(graphs.all_reduce(1000)), jobs=TWO_WORKERS),
+    Workload("all-reduce-1m", "All-reduce 1 MB, two tasks", steps(graphs.all_reduce(1_000_000)), jobs=TWO_WORKERS),
+    Workload("all-reduce-64m", "All-reduce 64 MB, two tasks", steps(graphs.all_reduce(64_000_000)), jobs=TWO_WORKERS),
     Workload("first-run", "First run of the CNN", first_run(graphs.cnn)),
     Workload("launch", "Launch to first answer", launch),
     Workload("memory", "Idle resident memory", idle_memory, unit="B"),

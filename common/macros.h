@@ -26,3 +26,6 @@
 
 /* Holds a GMutex until the end of the block. */
 #define LOCKED(mutex) G_GNUC_UNUSED g_autoptr(GMutexLocker) G_PASTE(locker, __LINE__) = g_mutex_locker_new(mutex)
+/* The same for a GRecMutex. */
+#define REC_LOCKED(mutex) \
+    G_GNUC_UNUSED g_autoptr(GRecMutexLocker) G_PASTE(locker, __LINE__) = g_rec_mutex_locker_new(mutex)

@@ -15,6 +15,7 @@ flowctl_SOURCES = \
 	ctl/transport-bus.c \
 	ctl/transport-grpc.c \
 	ctl/verb.c ctl/verb.h \
+	ctl/verb-collective.c \
 	ctl/verb-container.c \
 	ctl/verb-graph.c \
 	ctl/verb-inspect.c \

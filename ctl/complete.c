@@ -13,15 +13,19 @@ static const struct {
     VerbHandler *lister;
     const char *list, *key;
 } sources[] = {
-    {"HANDLE", verb_session_list, "sessions", "handle"},
-    {"ID", verb_step_list, "running", "id"},
-    {"CONTAINER", verb_container_list, "containers", "name"},
-    {"NAME", verb_container_show, "resources", "name"},
+    {"HANDLE", verb_session_list, "sessions", "handle"},      {"ID", verb_step_list, "running", "id"},
+    {"GROUP", verb_collective_list, "pending", "group"},      {"INSTANCE", verb_collective_list, "pending", "instance"},
+    {"CONTAINER", verb_container_list, "containers", "name"}, {"NAME", verb_container_show, "resources", "name"},
 };
 
 static void offer(const char *candidate, const char *typed) {
     if (candidate && g_str_has_prefix(candidate, typed) && !candidate[strspn(candidate, HARMLESS)])
         puts(candidate);
+}
+
+static void offer_value(const json_t *value, const char *typed) {
+    g_autofree char *number = g_strdup_printf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    offer(json_is_integer(value) ? number : json_string_value(value), typed);
 }
 
 static void offer_instances(const char *typed) {
@@ -58,7 +62,7 @@ static void offer_from_task(const char *placeholder, Invocation invocation, cons
             return;
         const json_t *rows = json_object_get(invocation.result, sources[i].list);
         for (size_t row = 0; row < json_array_size(rows); row++)
-            offer(json_string_value(json_object_get(json_array_get(rows, row), sources[i].key)), typed);
+            offer_value(json_object_get(json_array_get(rows, row), sources[i].key), typed);
         json_decref(invocation.result);
     }
 }

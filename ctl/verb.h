@@ -30,4 +30,4 @@ VerbHandler verb_status, verb_ops, verb_container_list, verb_container_show, ver
 VerbHandler verb_graph_check;
 VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_session_run;
 VerbHandler verb_container_dump, verb_container_reset, verb_step_list, verb_step_show, verb_step_cancel;
-VerbHandler verb_device_list, verb_top, verb_trace;
+VerbHandler verb_device_list, verb_top, verb_trace, verb_collective_list, verb_collective_show;

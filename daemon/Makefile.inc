@@ -8,7 +8,21 @@ daemon_sources = \
 	daemon/cluster/address.c daemon/cluster/address.h \
 	daemon/cluster/cluster.c daemon/cluster/cluster.h \
 	daemon/cluster/tf-config.c daemon/cluster/tf-config.h \
+	daemon/collective/collectives.c daemon/collective/collectives.h \
+	daemon/collective/exchange.c \
+	daemon/collective/graph-key.c \
+	daemon/collective/group.c daemon/collective/group.h \
+	daemon/collective/instance.c daemon/collective/instance.h \
+	daemon/collective/leader.c daemon/collective/leader.h \
+	daemon/collective/manager.c daemon/collective/manager.h \
+	daemon/collective/membership.c \
+	daemon/collective/ops.c \
+	daemon/collective/roll-call.c daemon/collective/roll-call.h \
+	daemon/collective/schedule.c daemon/collective/schedule.h \
+	daemon/collective/slot.c \
+	daemon/collective/watch.c \
 	daemon/control/cluster-reports.c \
+	daemon/control/collective-reports.c \
 	daemon/control/container-reports.c \
 	daemon/control/control.c daemon/control/control.h \
 	daemon/control/profile-report.c \

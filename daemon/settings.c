@@ -47,6 +47,8 @@ static const Setting table[] = {
     {"bus", SETTING_FLAG, AT(bus), NULL, "Serve flowctl on the system bus (default: only with --instance)"},
     {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
      1, 1e6},
+    {"collective-leader", SETTING_TEXT, AT(collective_leader), "JOB-INDEX",
+     "The task that forms groups (default: chief, else worker-0)"},
     {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
     {"cpu-devices", SETTING_INTEGER, AT(cpu_devices), "N", "How many CPU devices the task has (default: 1)", 1, 1024},
     {"memory-limit", SETTING_BYTES, AT(memory_limit), "SIZE",

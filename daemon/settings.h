@@ -17,7 +17,7 @@ typedef struct Settings {
     double peer_timeout;
     SessionOptions session;
     TlsSettings tls;
-    char *metrics, *check_graph;
+    char *metrics, *check_graph, *collective_leader;
     bool bus, check_config, show_version;
 } Settings;
 

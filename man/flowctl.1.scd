@@ -59,6 +59,18 @@ with *--host* they also work on TensorFlow's own server.
 	Ops are timed only while *top* or *trace* runs, and only in steps that begin
 	and succeed meanwhile.
 
+*collective list*
+	List the collectives that are pending anywhere in the cluster: their group
+	and instance keys, how many members have joined, for how long the first has
+	waited, and who is missing.
+
+*collective show* _GROUP_ _INSTANCE_
+	Show each member of a pending collective as *joined* or *missing*, and for
+	how long. A member is *unseen* if its task is down or is not flowd, and no
+	flowd has heard from it. Until a group has formed its members are not
+	known, so the other tasks of the same jobs are listed instead. Put *--*
+	before a negative key.
+
 *device list*
 	List the devices of all tasks.
 

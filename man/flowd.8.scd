@@ -110,6 +110,12 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	Fail the steps that wait on another task once that has answered nothing, not
 	even a health check, for this long. The default is 60.
 
+*--collective-leader* _JOB_-_INDEX_
+	The task that forms the groups of collective ops. All tasks must name the
+	same one, stock servers in *experimental.collective_group_leader*, whose
+	form is accepted here too. The default is chief-0, or else worker-0, or else
+	the first task of the first job by name.
+
 *--threads* _N_
 	How many cores to compute on. The default is the least that the affinity
 	mask and the CPU quotas of the cgroup and its ancestors allow, rounded down.

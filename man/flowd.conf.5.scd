@@ -52,6 +52,7 @@ A reload applies these:
 These take a restart:
 
 - *bus*
+- *collective-leader*
 - *cpu-devices*
 - *data-dir*
 - *gpu-memory-fraction*

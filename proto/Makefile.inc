@@ -5,6 +5,8 @@ protos += proto/bundle.proto proto/summary.proto
 proto_sources += proto/bundle.pb-c.c proto/summary.pb-c.c
 protos += proto/health.proto proto/saved_model.proto
 proto_sources += proto/health.pb-c.c proto/saved_model.pb-c.c
+protos += proto/collective.proto
+proto_sources += proto/collective.pb-c.c
 proto_outputs = $(proto_sources) $(proto_sources:.c=.h)
 
 proto/%.pb-c.c proto/%.pb-c.h: proto/%.proto

@@ -69,6 +69,16 @@
       <arg type="a(ssssd)" name="chain" direction="out"/>
       <arg type="a(ssdis)" name="parts" direction="out"/>
     </method>
+    <method name="ListCollectives">
+      <arg type="a(iisiids)" name="pending" direction="out"/>
+      <arg type="as" name="unseen_tasks" direction="out"/>
+    </method>
+    <method name="GetCollective">
+      <arg type="i" name="group" direction="in"/>
+      <arg type="i" name="instance" direction="in"/>
+      <arg type="(iisiids)" name="collective" direction="out"/>
+      <arg type="a(ssds)" name="members" direction="out"/>
+    </method>
     <method name="Profile">
       <arg type="d" name="seconds" direction="in"/>
       <arg type="s" name="task" direction="out"/>
@@ -200,6 +210,14 @@
       <arg type="v" name="response" direction="out"/>
     </method>
     <method name="GetStep">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="ListCollectives">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="GetCollective">
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
     </method>

@@ -6,6 +6,10 @@ tests_unit_test_cluster_SOURCES = tests/unit/test-cluster.c daemon/cluster/addre
 	daemon/graph/device.c
 tests_unit_test_cluster_LDADD = $(unit_libs)
 
+check_PROGRAMS += tests/unit/test-collective-manager
+tests_unit_test_collective_manager_SOURCES = tests/unit/test-collective-manager.c daemon/collective/manager.c
+tests_unit_test_collective_manager_LDADD = $(unit_libs)
+
 check_PROGRAMS += tests/unit/test-memory
 tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_tensor_sources)
 tests_unit_test_memory_LDADD = $(unit_libs)

@@ -31,6 +31,9 @@ const RpcMethod control_methods[] = {
     METHOD("ListSteps", empty, step_list, report_steps),
     METHOD("GetStep", step_request, step_detail, report_step),
     METHOD("ListStepParts", step_request, step_parts, report_step_parts, FOR_PEERS),
+    METHOD("ListCollectives", empty, collective_list, report_collectives),
+    METHOD("GetCollective", collective_request, collective_detail, report_collective),
+    METHOD("ListCollectiveParts", empty, collective_parts, report_collective_parts, FOR_PEERS),
     METHOD("Profile", profile_request, profile, report_profile),
     METHOD("Trace", trace_request, timeline, report_trace),
     /* These change something, and log who asked. */

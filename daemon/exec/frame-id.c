@@ -21,10 +21,10 @@ uint64_t frame_name_hash(const char *name) {
     return hash ^ hash >> 47;
 }
 
-static uint64_t combine(uint64_t a, uint64_t b) {
+uint64_t hash_combine(uint64_t a, uint64_t b) {
     return a ^ (b + 0x9e3779b97f4a7800 + (a << 10) + (a >> 4));
 }
 
 uint64_t frame_id(uint64_t parent_id, int64_t parent_iteration, uint64_t name_hash) {
-    return combine(parent_id, combine((uint64_t)parent_iteration, name_hash));
+    return hash_combine(parent_id, hash_combine((uint64_t)parent_iteration, name_hash));
 }

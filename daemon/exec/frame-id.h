@@ -4,6 +4,7 @@
 
 #include "common/macros.h"
 
+uint64_t hash_combine(uint64_t a, uint64_t b);
 uint64_t frame_name_hash(const char *name);
 /* The top level has the id 0. */
 uint64_t frame_id(uint64_t parent_id, int64_t parent_iteration, uint64_t name_hash);

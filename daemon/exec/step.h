@@ -10,6 +10,7 @@
 #include "daemon/exec/workers.h"
 
 typedef struct Step Step;
+typedef struct CollectiveScope CollectiveScope;
 
 /* Sees to it that the tensor `key` gets from another task into the step's rendezvous, or aborts the rendezvous. */
 typedef int (*RemoteSource)(void *context, const char *task, const char *key, Status *status);
@@ -26,6 +27,7 @@ typedef struct StepOptions {
     /* Called once, on success or at the first failure, with `status` and `results` final. Not called after
      * step_cancel(), unless it is already on its way. */
     void (*done)(void *owner, Step *step);
+    const CollectiveScope *collective_scope; /* The owner's. */
 } StepOptions;
 
 /* In microseconds of the real-time clock. For an instruction in a loop: its first start and its total time. */

@@ -1,5 +1,6 @@
 #include "daemon/master/program.h"
 
+#include "daemon/collective/collectives.h"
 #include "proto/worker.pb-c.h"
 
 /* Lengths keep two different lists from giving one key, whatever the names contain. */
@@ -89,6 +90,7 @@ static int compile(Program *program, Session *session, const StepSpec *spec, Sta
     int n_tasks = (int)roster->tasks->len;
     if (n_tasks > 1 && !session->options.unoptimized) /* Before its inputs are sent anywhere. */
         TRY(graph_skip_unused(graph, status));
+    program->collective_key = collective_graph_key(graph);
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(object_unref);
     g_ptr_array_set_size(parts, n_tasks);
     TRY(graph_partition(graph, (Graph **)parts->pdata, n_tasks, status));
@@ -117,6 +119,7 @@ void program_ask_to_register(const Program *program, bool optimize, Fanout *fano
     request.session_handle = program->session_handle;
     request.create_worker_session_called = true;
     request.graph_options = &options;
+    request.collective_graph_key = program->collective_key;
     for (const RemotePart *part = program->remote; part < program->remote + program->n_remote; part++) {
         request.graph_def = part->def;
         fanout_add(fanout, part->peer,
@@ -127,7 +130,10 @@ void program_ask_to_register(const Program *program, bool optimize, Fanout *fano
 
 void program_note_registered(Program *program, const Fanout *fanout) {
     for (int i = 0; i < program->n_remote; i++) {
-        char *none = NULL, *handle = g_strdup(((RegisterGraphResponse *)fanout_response(fanout, i))->graph_handle);
+        const RegisterGraphResponse *response = fanout_response(fanout, i);
+        if (!response->takes_collective_step_id)
+            program->has_stock_part = true;
+        char *none = NULL, *handle = g_strdup(response->graph_handle);
         if (!atomic_compare_exchange_strong(&program->remote[i].handle, &none, handle)) {
             deregister(program, &program->remote[i], handle);
             g_free(handle);

@@ -21,6 +21,8 @@ struct Program {
     Plan *plan; /* NULL if this task has nothing to do. */
     RemotePart *remote;
     int n_remote;
+    int64_t collective_key;     /* 0 if it has no collectives. */
+    atomic_bool has_stock_part; /* Known once it is registered. */
 
     int64_t last_used;            /* Under the session's lock. */
     atomic_bool outlived_session; /* The other tasks have dropped its graphs already. */

@@ -77,6 +77,8 @@ static void end(Run *listed, const Status *status) {
         run_halt(run);
         log_failed_step(run->session->handle, run->id, status);
     }
+    if (run->collective_key && !status->code)
+        manager_retire_step_id(collectives_manager(run->scope.collectives), run->collective_key, run->scope.step_id);
     count_and_unlist(run, status);
     run->ended(owner, run, status);
 
@@ -88,7 +90,7 @@ static void end(Run *listed, const Status *status) {
         step_table_close(run->session->task->steps, run->id,
                          status->code ? status : &(Status){STATUS_ABORTED, "The step has ended"});
     inbox_close(run->inbox);
-    if (run->remote)
+    if (run->remote && run->rendezvous)
         clean_up_remote(run, !status->code);
 }
 
@@ -164,6 +166,7 @@ static void start_parts(Run *run) {
         request.session_handle = program->session_handle;
         request.create_worker_session_called = request.store_errors_in_response_body = request.clean_up_unasked = true;
         request.step_id = run->id;
+        request.collective_step_id = run->collective_key ? run->scope.step_id : 0;
         request.exec_opts = &options;
         _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_remote_done, check_run_graph});
         for (int i = 0; i < program->n_remote; i++) {
@@ -177,6 +180,77 @@ static void start_parts(Run *run) {
         step_start(run->step);
 }
 
+static void open_rendezvous(Run *run, StepOptions *options) {
+    const Roster *roster = run->session->roster;
+    Task *task = run->session->task;
+    options->rendezvous = run->rendezvous = step_table_enter(task->steps, run->id, run->session);
+    if (run->program->n_remote > 0) {
+        options->want = inbox_want;
+        options->want_context = run->inbox =
+            inbox_new(task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
+    }
+}
+
+/* A stock worker knows only one id for a step. Flowds get both, so that a failed step's late messages cannot hit the
+ * next, which has the same collective id. */
+static void start_with_collective_id(Run *run, int64_t id) {
+    run->scope.step_id = id;
+    if (run->program->n_remote > 0) {
+        LOCKED(&run->lock);
+        if (run->over)
+            return;
+        run->id = run->program->has_stock_part ? id : (int64_t)(random_id() & STEP_ID_MASK);
+        open_rendezvous(run, run->step ? &run->step->options : &(StepOptions){0});
+        if (run->step)
+            object_ref(run->rendezvous);
+    }
+    start_parts(run);
+}
+
+static void on_step_sequence(void *owner, Fanout *fanout, const Status *status) {
+    Run *run = owner;
+    Manager *manager = collectives_manager(run->scope.collectives);
+    if (!status->code)
+        manager_adopt(manager, fanout_response(fanout, 0));
+    int64_t id = manager_next_step_id(manager, run->collective_key);
+    if (status->code || id == STEP_ID_INVALID)
+        end(run, status->code ? status : &(Status){STATUS_INTERNAL, "The collective leader gave no step id"});
+    else
+        start_with_collective_id(run, id);
+}
+
+static void find_collective_id(Run *run) {
+    STATUS(status);
+    Manager *manager = collectives_manager(run->scope.collectives);
+    const ClusterTask *leader = collective_scope_leader(&run->scope, &status);
+    if (!leader) {
+        end(run, &status);
+        return;
+    }
+    int64_t id = g_str_equal(leader->name, run->scope.task) ? manager_step_sequence(manager, run->collective_key)
+                                                            : manager_next_step_id(manager, run->collective_key);
+    if (id != STEP_ID_INVALID) {
+        start_with_collective_id(run, id);
+        return;
+    }
+    GetStepSequenceRequest request = GET_STEP_SEQUENCE_REQUEST__INIT;
+    request.n_graph_key = 1;
+    request.graph_key = &run->collective_key;
+    _unref_ Peer *peer = peers_get(run->session->task->peers, leader->name, leader->address);
+    _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_step_sequence});
+    fanout_add(fanout, peer,
+               &(PeerRequest){WORKER_METHOD("GetStepSequence"), &request, NULL, &get_step_sequence_response__descriptor,
+                              .waits_for_peer = true});
+    start_remote(run, fanout);
+}
+
+static void start_registered(Run *run) {
+    if (run->collective_key)
+        find_collective_id(run);
+    else
+        start_parts(run);
+}
+
 static void on_registered(void *owner, Fanout *fanout, const Status *status) {
     Run *run = owner;
     if (status->code) {
@@ -184,7 +258,7 @@ static void on_registered(void *owner, Fanout *fanout, const Status *status) {
         return;
     }
     program_note_registered(run->program, fanout);
-    start_parts(run);
+    start_registered(run);
 }
 
 void run_start(Run *run) {
@@ -194,7 +268,7 @@ void run_start(Run *run) {
             run->timer = timer_new(run->timeout_ms, on_timeout, object_ref(run), object_unref);
     }
     if (program_is_registered(run->program)) {
-        start_parts(run);
+        start_registered(run);
         return;
     }
     _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_registered});
@@ -222,6 +296,17 @@ static int64_t local_step_id(const Task *task) {
     return (int64_t)((task->incarnation + count++) & STEP_ID_MASK);
 }
 
+/* A partial run is fed before it starts, so it cannot wait for an id from the leader. */
+static void prepare_for_collectives(Run *run, const RunOptions *given, StepOptions *options) {
+    const Roster *roster = run->session->roster;
+    const char *task = ((ClusterTask *)roster->tasks->pdata[0])->name;
+    run->scope = (CollectiveScope){run->session->task->collectives, roster->cluster, task, task};
+    options->collective_scope = &run->scope;
+    int64_t key = given && given->experimental ? given->experimental->collective_graph_key : 0;
+    if (!run->program->spec.partial)
+        run->collective_key = key ?: run->program->collective_key;
+}
+
 Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *status) {
     _unref_ Run *run = g_new(Run, 1);
     *run = (Run){
@@ -243,15 +328,11 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         status_copy(status, &session->closed);
         return NULL;
     }
-    if (program->n_remote > 0 || program->spec.partial) {
-        run->id = (int64_t)(random_id() & STEP_ID_MASK);
-        options.rendezvous = run->rendezvous = step_table_enter(session->task->steps, run->id, session);
-    }
-    if (program->n_remote > 0) {
-        const Roster *roster = session->roster;
-        options.want = inbox_want;
-        options.want_context = run->inbox = inbox_new(
-            session->task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
+    if (program->collective_key)
+        prepare_for_collectives(run, setup->options, &options);
+    if ((program->n_remote > 0 && !run->collective_key) || program->spec.partial) {
+        run->scope.step_id = run->id = (int64_t)(random_id() & STEP_ID_MASK);
+        open_rendezvous(run, &options);
     }
     if (program->plan && !(run->step = step_new(program->plan, &options, program->spec.feeds.count, status))) {
         if (run->rendezvous)

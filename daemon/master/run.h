@@ -2,6 +2,7 @@
  * ends it everywhere. */
 #pragma once
 
+#include "daemon/collective/collectives.h"
 #include "daemon/exec/step.h"
 #include "daemon/master/program.h"
 #include "daemon/task/inbox.h"
@@ -25,6 +26,8 @@ struct Run {
     Rendezvous *rendezvous;
     Inbox *inbox;
     Tensor **results;
+    int64_t collective_key; /* The sequence that the scope's step id comes from, or 0. */
+    CollectiveScope scope;
 
     int64_t id, started_at, timeout_ms;
     bool trace, wants_graphs;

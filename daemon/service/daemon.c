@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/memory.h"
+#include "daemon/collective/collectives.h"
 #include "daemon/exec/side-threads.h"
 #include "daemon/exec/timer.h"
 #include "daemon/log.h"
@@ -31,6 +32,8 @@ int daemon_configure(Daemon *daemon, Status *status) {
         log_set_task(settings->self->name);
     if (settings->isa)
         TRY(isa_select(settings->isa, status));
+    if (settings->collective_leader && !collective_leader(settings->cluster, settings->collective_leader, status))
+        return -1;
     TRY(data_dirs_set(settings->data_dirs, status));
     TRY(tls_load(&settings->tls, settings->cluster, &daemon->tls, status));
     print_set_receiver(log_printed);
@@ -48,6 +51,7 @@ static int start_services(Daemon *daemon, Status *status) {
     daemon->task = task_new(settings->cluster, settings->job, settings->self->index, (int)settings->cpu_devices,
                             settings->peer_timeout);
     peers_set_tls(daemon->task->peers, daemon->tls);
+    daemon->task->collectives = collectives_new(daemon->task, settings->collective_leader);
     daemon->master = master_new(daemon->task, settings->session);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
     daemon->control = (Control){daemon->task,          daemon->master,         daemon->worker.sessions,
@@ -55,6 +59,7 @@ static int start_services(Daemon *daemon, Status *status) {
     daemon->server = rpc_server_new();
     rpc_server_add_service(daemon->server, master_methods, daemon->master);
     rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
+    rpc_server_add_service(daemon->server, collective_methods, daemon->task->collectives);
     rpc_server_add_service(daemon->server, control_methods, &daemon->control);
     daemon->health = health_new(daemon->server);
     if (daemon->tls &&
@@ -174,6 +179,7 @@ bool daemon_stop(Daemon *daemon) {
     sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
     watchdog_stop(daemon->watchdog);
     health_stop(daemon->health);
+    collectives_stop(daemon->task->collectives, &reason);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
@@ -196,6 +202,7 @@ void daemon_release(Daemon *daemon) {
     master_free(daemon->master);
     worker_sessions_free(daemon->worker.sessions);
     ended_steps_clear();
+    collectives_free(daemon->task->collectives);
     task_free(daemon->task);
     admission_free(daemon->admission);
     sd_event_unref(daemon->event);

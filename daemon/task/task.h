@@ -10,6 +10,8 @@
 
 #define WORKER_METHOD(name) "/tensorflow.WorkerService/" name
 
+typedef struct Collectives Collectives;
+
 typedef struct Task {
     Cluster *cluster; /* A reload replaces it: use task_cluster(). */
     char *job, *name;
@@ -20,6 +22,7 @@ typedef struct Task {
     Peers *peers;
     RequestIds *request_ids;
     GMutex cluster_lock;
+    Collectives *collectives; /* The daemon makes and frees it. */
 } Task;
 
 Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout);

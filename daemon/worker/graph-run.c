@@ -1,5 +1,6 @@
 #include "daemon/worker/graph-run.h"
 
+#include "daemon/collective/collectives.h"
 #include "daemon/exec/trace.h"
 #include "daemon/log.h"
 #include "daemon/task/inbox.h"
@@ -15,6 +16,7 @@ typedef struct GraphRun {
     Rendezvous *rendezvous;
     Inbox *inbox;
     Step *step;
+    CollectiveScope scope;
 
     GMutex lock;
     bool ended;
@@ -204,6 +206,9 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
     bool trace = request->exec_opts && request->exec_opts->record_timeline;
     StepOptions options = {session->containers, run->rendezvous, inbox_want,          run->inbox,
                            .trace = trace,      .owner = run,    .done = on_step_done};
+    run->scope = (CollectiveScope){session->task->collectives, session->cluster, session->name, session->master_task,
+                                   request->collective_step_id ?: request->step_id};
+    options.collective_scope = &run->scope;
     options.trace |= step_watch != WATCH_NOTHING;
     if (!(run->step = step_new(plan, &options, 0, status)))
         return NULL;

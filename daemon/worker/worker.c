@@ -36,6 +36,7 @@ static int register_graph(void *service, RpcCall *call, const void *message, Sta
                                                       options_allow_optimizing(request->graph_options), status);
     RegisterGraphResponse response = REGISTER_GRAPH_RESPONSE__INIT;
     response.graph_handle = handle;
+    response.takes_collective_step_id = true;
     return handle ? rpc_reply_copy(call, &response) : -1;
 }
 

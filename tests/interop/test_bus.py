@@ -85,6 +85,8 @@ def test_both_transports_give_the_same_output_and_errors(task):
         (0, "container", "dump", "counter", "counter.npy"),
         (4, "container", "reset", "absent"),
         (4, "step", "show", "1"),
+        (0, "collective", "list", "--json"),
+        (4, "collective", "show", "1", "2"),
         (1, "step", "cancel", "first"),
         (1, "top", "--seconds=601"),
         (0, "session", "reset"),
@@ -94,6 +96,15 @@ def test_both_transports_give_the_same_output_and_errors(task):
         over_bus, over_grpc = flowctl(*command), flowctl("--host", task.address, *command)
         assert over_bus.returncode == over_grpc.returncode == exit_status, (command, over_bus.stderr)
         assert (over_bus.stdout, over_bus.stderr) == (over_grpc.stdout, over_grpc.stderr)
+
+
+def test_a_pending_collective_over_the_bus(task):
+    keys = {"group_size": 2, "group_key": 3, "instance_key": 4}
+    tf.raw_ops.CollectiveGatherV2(input=[1], **keys, ordering_token=[], name="gather")
+    with background(BUILD / "flowctl", "session", "run", create(), "--target=gather"):
+        assert wait_until(lambda: ctl("collective", "list")["pending"])[0]["work"] == "gather of int32[2]"
+        assert ctl("collective", "show", "3", "4")["members"][0]["node"] == "gather"
+        assert flowctl("--complete", "collective", "show", "").stdout == "3\n"
 
 
 def test_graphs_and_tensors_may_be_larger_than_a_bus_message(task, rng):

@@ -1,0 +1,107 @@
+#include "daemon/collective/group.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/proto.h"
+
+static void group_destroy(Object *object) {
+    Group *group = (Group *)object;
+    for (int i = 0; i < group->size; i++) {
+        g_free(group->members[i].device);
+        g_free(group->members[i].task);
+    }
+    g_free(group->members);
+    g_free(group->task_starts);
+    g_free(group);
+}
+
+int group_check_size(int64_t size, Status *status) {
+    if (size < 1 || size > GROUP_MAX_SIZE)
+        return status_invalid(status, "group_size must be from 1 to %d, but is %" PRId64, GROUP_MAX_SIZE, size);
+    return 0;
+}
+
+Group *group_new(int32_t key, int capacity) {
+    Group group = {
+        {1, group_destroy}, key, .members = g_new0(Member, capacity), .task_starts = g_new0(int, capacity + 1)};
+    return g_memdup2(&group, sizeof group);
+}
+
+int group_add(Group *group, const char *device, uint64_t incarnation, int chosen_place, Status *status) {
+    DeviceName name;
+    TRY(device_name_parse(device, &name, status));
+    if (!*name.job || name.task == DEVICE_ANY || name.index == DEVICE_ANY)
+        return status_invalid(status, "'%s' is not the full name of a device", device);
+    group->members[group->size++] =
+        (Member){g_strdup(device), task_name_format(name.job, name.task), name.index, incarnation, chosen_place};
+    return 0;
+}
+
+/* Tasks go by their names as text, so task:10 comes before task:2. */
+static int compare_members(const void *left, const void *right) {
+    const Member *a = left, *b = right;
+    return strcmp(a->task, b->task) ?: a->index - b->index;
+}
+
+static int check_places(const Group *group, Status *status) {
+    g_autofree bool *taken = g_new0(bool, group->size + 1);
+    for (const Member *member = group->members; member < group->members + group->size; member++) {
+        int place = member->chosen_place;
+        if (place < 0 || place > group->size || !place != !group->members[0].chosen_place || (place && taken[place]))
+            return status_invalid(status, "Group %d needs a different rank for each member, or none, but %s has %d",
+                                  group->key, member->device, place - 1);
+        taken[place] = true;
+    }
+    return 0;
+}
+
+int group_finish(Group *group, Status *status) {
+    qsort(group->members, group->size, sizeof(Member), compare_members);
+    for (int rank = 0; rank < group->size; rank++) {
+        if (rank == 0 || !g_str_equal(group->members[rank].task, group->members[rank - 1].task))
+            group->task_starts[group->n_tasks++] = rank;
+        group->members[rank].task_rank = group->n_tasks - 1;
+    }
+    group->task_starts[group->n_tasks] = group->size;
+    return check_places(group, status);
+}
+
+Group *group_from_proto(const CompleteGroupResponse *response, Status *status) {
+    size_t size = response->n_device_attributes;
+    if (group_check_size((int64_t)size, status) < 0)
+        return NULL;
+    _unref_ Group *group = group_new(response->group_key, (int)size);
+    group->generation = response->generation;
+    for (size_t i = 0; i < size; i++)
+        if (group_add(group, response->device_attributes[i]->name, response->device_attributes[i]->incarnation,
+                      i < response->n_chosen_place ? response->chosen_place[i] : 0, status) < 0)
+            return NULL;
+    return group_finish(group, status) < 0 ? NULL : g_steal_pointer(&group);
+}
+
+CompleteGroupResponse *group_to_proto(const Group *group, Arena *arena, Status *status) {
+    CompleteGroupResponse *response = proto_new(arena, complete_group_response, status);
+    if (!response || !(response->device_attributes = proto_new_list(arena, device_attributes, group->size, status)) ||
+        !(response->chosen_place = arena_new(arena, int32_t, group->size, status)))
+        return NULL;
+    response->group_key = group->key;
+    response->n_device_attributes = response->n_chosen_place = response->group_size = group->size;
+    response->device_type = "CPU";
+    response->num_tasks = group->n_tasks;
+    response->generation = group->generation;
+    for (int i = 0; i < group->size; i++) {
+        response->device_attributes[i]->name = group->members[i].device;
+        response->device_attributes[i]->device_type = "CPU";
+        response->device_attributes[i]->incarnation = group->members[i].incarnation;
+        response->chosen_place[i] = group->members[i].chosen_place;
+    }
+    return response;
+}
+
+int group_rank(const Group *group, const char *device) {
+    for (int rank = 0; rank < group->size; rank++)
+        if (g_str_equal(group->members[rank].device, device))
+            return rank;
+    return -1;
+}

@@ -1,0 +1,47 @@
+/* The devices of a complete group, in the order of their ranks.
+ *
+ * If all of them and the leader are flowd, the group has a generation. A failure ends that, and the members form the
+ * group anew. A group with a stock member has none: stock joins once and remembers for ever. */
+#pragma once
+
+#include "common/arena.h"
+#include "daemon/graph/device.h"
+#include "kernels/object.h"
+#include "proto/collective.pb-c.h"
+
+#define GROUP_MAX_SIZE 4096
+
+typedef struct Member {
+    char *device, *task;
+    int index; /* Of the device in its task. */
+    uint64_t incarnation;
+    int chosen_place; /* The rank that the program gave it, plus one, or 0. */
+    int task_rank;
+} Member;
+
+/* Constant once it is finished. */
+typedef struct Group {
+    Object object;
+    int32_t key;
+    uint64_t generation;
+    int size, n_tasks;
+    Member *members;
+    int *task_starts; /* The first rank of each task, and then `size`. */
+} Group;
+
+Group *group_new(int32_t key, int capacity);
+int group_add(Group *group, const char *device, uint64_t incarnation, int chosen_place, Status *status);
+/* Ranks the members as stock does. */
+int group_finish(Group *group, Status *status);
+
+Group *group_from_proto(const CompleteGroupResponse *response, Status *status);
+/* The message refers to the group. */
+CompleteGroupResponse *group_to_proto(const Group *group, Arena *arena, Status *status);
+
+/* -1 if it is no member. */
+int group_rank(const Group *group, const char *device);
+int group_check_size(int64_t size, Status *status);
+
+static inline int group_task_size(const Group *group, int task_rank) {
+    return group->task_starts[task_rank + 1] - group->task_starts[task_rank];
+}

@@ -1,0 +1,337 @@
+#include "daemon/collective/instance.h"
+
+#include "daemon/exec/step.h"
+#include "kernels/tensor-proto.h"
+
+#define LONGEST_TIMEOUT_SECONDS 1e9
+
+static void instance_destroy(Object *object) {
+    Instance *instance = (Instance *)object;
+    if (instance->schedule.moves)
+        g_array_unref(instance->schedule.moves);
+    tensor_unref(instance->input);
+    tensor_unref(instance->work);
+    object_unref(instance->group);
+    object_unref(instance->offered);
+    object_unref(instance->kernel);
+    object_unref(instance->scope.cluster);
+    status_clear(&instance->refusal);
+    arena_clear(&instance->arena);
+    g_free(instance);
+}
+
+GPtrArray *instances_list(Collectives *collectives) {
+    GPtrArray *list = g_ptr_array_new_with_free_func(object_unref);
+    Instance *instance;
+    LIST_FOREACH (instance, &collectives->instances, link)
+        g_ptr_array_add(list, object_ref(instance));
+    return list;
+}
+
+Peer *instance_peer(const Instance *instance, const char *name, Status *status) {
+    const ClusterTask *task = g_hash_table_lookup(instance->scope.cluster->tasks_by_name, name);
+    if (task)
+        return peers_get(instance->collectives->task->peers, task->name, task->address);
+    status_set(status, STATUS_FAILED_PRECONDITION, "%s is in group %d, but not in the cluster of %s", name,
+               instance->spec.group_key, instance->scope.task);
+    return NULL;
+}
+
+void instance_end(Instance *instance, Tensor *result, const Status *status) {
+    Call *call = g_steal_pointer(&instance->call);
+    if (!call) {
+        tensor_unref(result);
+        return;
+    }
+    LIST_REMOVE(instance, link);
+    if (petition_withdraw(&instance->petition))
+        object_unref(instance);
+    if (status->code) {
+        peer_call_cancel(instance->asking);
+        exchange_cancel(instance);
+    }
+    if (result)
+        call->out[0] = result;
+    call_finish(call, status->code ? status_copy(call->status, status) : 0);
+}
+
+static void on_answer(Petition *petition, Group *group, int source_rank, const Status *error) {
+    Instance *instance = container_of(petition, Instance, petition);
+    if (error)
+        status_copy(&instance->refusal, error);
+    else if (instance->phase == PHASE_JOINING)
+        instance->offered = object_ref(group);
+    instance->source_rank = source_rank;
+    workers_post_nearby(&instance->job);
+}
+
+static void on_remote_answer(void *context, void *response, const Status *status) {
+    Instance *instance = context;
+    REC_LOCKED(&instance->collectives->lock);
+    _unref_ PeerCall *call = g_steal_pointer(&instance->asking);
+    STATUS(malformed);
+    if (!response) {
+        on_answer(&instance->petition, NULL, -1, status);
+    } else if (instance->phase == PHASE_JOINING) {
+        _unref_ Group *group = group_from_proto(response, &malformed);
+        on_answer(&instance->petition, group, -1, group ? NULL : &malformed);
+    } else {
+        on_answer(&instance->petition, NULL, ((CompleteInstanceResponse *)response)->source_rank, NULL);
+    }
+}
+
+/* The question holds a reference until its answer has been read. */
+static int ask_leader(Instance *instance, const CompleteGroupRequest *join, const CompleteInstanceRequest *start,
+                      Status *status) {
+    instance->petition = (Petition){join, start, on_answer};
+    if (instance_is_on(instance, instance->leader->name)) {
+        object_ref(instance);
+        leader_submit(instance->collectives->leader, &instance->petition);
+        return 0;
+    }
+    /* Whether the leader is down is for the watch to say: this connection may just be slow to see it return. */
+    PeerRequest request = {WORKER_METHOD("CompleteGroup"), join, NULL, &complete_group_response__descriptor, 0, true};
+    if (start)
+        request = (PeerRequest){WORKER_METHOD("CompleteInstance"),       start, NULL,
+                                &complete_instance_response__descriptor, 0,     true};
+    _unref_ Peer *peer = instance_peer(instance, instance->leader->name, status);
+    if (!peer || !(instance->asking = peer_call_new(peer, &request, status)))
+        return -1;
+    peer_call_start(instance->asking, on_remote_answer, object_ref(instance));
+    return 0;
+}
+
+static int ask_to_join(Instance *instance, const Membership *membership, Status *status) {
+    CompleteGroupRequest *request = proto_new(&instance->arena, complete_group_request, status);
+    DeviceAttributes *device = proto_new(&instance->arena, device_attributes, status);
+    if (!request || !device)
+        return -1;
+    device->name = instance->kernel->device;
+    device->device_type = request->device_type = "CPU";
+    device->incarnation = instance->collectives->task->incarnation;
+    request->device_attributes = device;
+    request->group_key = instance->spec.group_key;
+    request->group_size = instance->spec.group_size;
+    request->from_flowd = true;
+    request->ended_generation =
+        membership->group && membership->ended ? membership->group->generation : membership->ended_generation;
+    request->chosen_place = instance->spec.chosen_place;
+    return ask_leader(instance, request, NULL, status);
+}
+
+static int ask_to_confirm(Instance *instance, Status *status) {
+    const CollectiveSpec *spec = &instance->spec;
+    CompleteInstanceRequest *request = proto_new(&instance->arena, complete_instance_request, status);
+    if (!request || !(request->shape = shape_to_proto(&spec->shape, &instance->arena, status)))
+        return -1;
+    request->name = instance->kernel->name;
+    request->type = (int32_t)spec->kind;
+    request->data_type = (int32_t)spec->dtype;
+    request->group_key = spec->group_key;
+    request->group_size = spec->group_size;
+    request->instance_key = spec->instance_key;
+    request->device_type = "CPU";
+    request->subdiv_offset = spec->subdiv_offsets;
+    request->n_subdiv_offset = spec->n_subdiv_offsets;
+    request->device = instance->kernel->device;
+    request->is_source = spec->is_source;
+    request->step_id = instance->occurrence;
+    request->generation = instance->group->generation;
+    instance->phase = PHASE_CONFIRMING;
+    return ask_leader(instance, NULL, request, status);
+}
+
+static char *confirmation_key(const Instance *instance) {
+    return g_strdup_printf("%d %s", instance->spec.instance_key, instance->signature);
+}
+
+static int accept_source(Instance *instance, int source_rank, Status *status) {
+    const CollectiveSpec *spec = &instance->spec;
+    if (spec->kind == COLLECTIVE_BROADCAST &&
+        (source_rank < 0 || source_rank >= spec->group_size || spec->is_source != (source_rank == instance->rank)))
+        return status_invalid(status, "%s %s broadcast %d of group %d, whose source has rank %d",
+                              instance->kernel->device, spec->is_source ? "sends" : "receives", spec->instance_key,
+                              spec->group_key, source_rank);
+    instance->source_rank = source_rank;
+    instance->phase = PHASE_EXCHANGING;
+    return 0;
+}
+
+static int enter_generation(Instance *instance, Membership *membership, Status *status) {
+    const CollectiveSpec *spec = &instance->spec;
+    instance->occurrence = membership_count(membership, instance->rank, spec->instance_key);
+    if (!(instance->key = arena_printf(&instance->arena, status, "%d:%d:%u", spec->group_key, spec->instance_key,
+                                       instance->occurrence)))
+        return -1;
+    Instance *other;
+    LIST_FOREACH (other, &instance->collectives->instances, link) {
+        if (other == instance || other->group != instance->group || other->spec.instance_key != spec->instance_key)
+            continue;
+        if (other->rank == instance->rank)
+            return status_set(status, STATUS_FAILED_PRECONDITION, "%s runs instance %d of group %d twice at once",
+                              instance->kernel->device, spec->instance_key, spec->group_key);
+        if (other->occurrence == instance->occurrence)
+            TRY(instance_check_signature(instance, other->kernel->device, other->signature));
+    }
+    TRY(slots_check_signatures(instance));
+    /* Only the leader can tell who sends. The other kinds compare their signatures as they exchange. */
+    return spec->kind == COLLECTIVE_BROADCAST ? ask_to_confirm(instance, status) : accept_source(instance, -1, status);
+}
+
+static int enter_group(Instance *instance, Membership *membership, Status *status) {
+    instance->group = object_ref(membership->group);
+    instance->rank = group_rank(instance->group, instance->kernel->device);
+    if (instance->spec.kind == COLLECTIVE_JOIN) {
+        instance_end(instance, NULL, status);
+        return 0;
+    }
+    if (instance->group->generation)
+        return enter_generation(instance, membership, status);
+    g_autofree char *key = confirmation_key(instance);
+    const int *source_rank = g_hash_table_lookup(membership->confirmed, key);
+    return source_rank ? accept_source(instance, *source_rank, status) : ask_to_confirm(instance, status);
+}
+
+static bool fits(const Instance *instance, const Group *group) {
+    int rank = group_rank(group, instance->kernel->device), place = instance->spec.chosen_place;
+    return rank >= 0 && group->size == instance->spec.group_size &&
+           (!place || !group->generation || place == group->members[rank].chosen_place);
+}
+
+static int read_answer(Instance *instance, Status *status) {
+    Membership *membership = membership_for(instance->collectives, instance->spec.group_key);
+    if (instance->refusal.code)
+        return status_copy(status, &instance->refusal);
+    if (instance->phase == PHASE_CONFIRMING) {
+        if (!instance->group->generation)
+            g_hash_table_insert(membership->confirmed, confirmation_key(instance),
+                                g_memdup2(&instance->source_rank, sizeof(int)));
+        return accept_source(instance, instance->source_rank, status);
+    }
+    Group *group = instance->offered;
+    if (membership_has_left(membership, group->generation))
+        return status_copy(status, &membership->failure);
+    if (!membership->group || membership->ended || membership->group->generation != group->generation)
+        membership_adopt(membership, group);
+    if (!fits(instance, membership->group))
+        return status_set(status, STATUS_FAILED_PRECONDITION, "Group %d has been formed with no place for %s",
+                          instance->spec.group_key, instance->kernel->device);
+    return enter_group(instance, membership, status);
+}
+
+static void withdraw(Instance *instance, const Status *cause) {
+    STATUS(status);
+    status_set(&status, cause->code ?: STATUS_ABORTED, "%s has left instance %d of group %d: %s",
+               instance->kernel->device, instance->spec.instance_key, instance->spec.group_key,
+               cause->code ? cause->message : "its step was cancelled or ran out of time");
+    if (instance->group)
+        instance_fail(instance, &status);
+    instance_end(instance, NULL, &status);
+}
+
+static void cancel(Call *call) {
+    Instance *instance = call->parked_on;
+    REC_LOCKED(&instance->collectives->lock);
+    withdraw(instance, &call_step(call)->status);
+}
+
+/* The step of a cancelled instance may not have got round to withdrawing it, which would then fail its successor. */
+static Instance *find_abandoned(Collectives *collectives) {
+    Instance *instance;
+    LIST_FOREACH (instance, &collectives->instances, link)
+        if (call_abandoned(instance->call))
+            return object_ref(instance);
+    return NULL;
+}
+
+static int begin(Instance *instance, Status *status) {
+    Collectives *collectives = instance->collectives;
+    LIST_INSERT_HEAD(&collectives->instances, instance, link);
+    if (collectives->stopped.code)
+        return status_copy(status, &collectives->stopped);
+    for (Instance *abandoned; (abandoned = find_abandoned(collectives)); object_unref(abandoned))
+        withdraw(abandoned, &(Status){0});
+    if (!instance->call)
+        return 0;
+    watch_ensure(collectives);
+    Membership *membership = membership_for(collectives, instance->spec.group_key);
+    TRY(membership_check_dispute(membership, instance, status));
+    if (membership->group && !membership->ended && fits(instance, membership->group))
+        return enter_group(instance, membership, status);
+    if (membership->group && !membership->ended) {
+        STATUS(reason);
+        status_set(&reason, STATUS_ABORTED, "%s uses the key of group %d for another group", instance->kernel->device,
+                   instance->spec.group_key);
+        group_abort(collectives, instance->scope.cluster, membership->group, &reason);
+    }
+    return ask_to_join(instance, membership, status);
+}
+
+/* Takes the lock. */
+static void advance(Instance *instance, int (*action)(Instance *instance, Status *status)) {
+    {
+        REC_LOCKED(&instance->collectives->lock);
+        STATUS(status);
+        if (instance->call && action(instance, &status) < 0) {
+            if (instance->group)
+                instance_fail(instance, &status);
+            instance_end(instance, NULL, &status);
+        }
+        if (!instance->call || instance->phase != PHASE_EXCHANGING)
+            return;
+    }
+    exchange_start(instance);
+}
+
+static void after_answer(Job *job) {
+    _unref_ Instance *instance = container_of(job, Instance, job);
+    advance(instance, read_answer);
+}
+
+static int name_instance(Instance *instance, const Step *step, Status *status) {
+    const CollectiveSpec *spec = &instance->spec;
+    const FrameState *frame = &step->flow.frames[step->plan->instructions[step->current].frame];
+    Arena *arena = &instance->arena;
+    g_autofree char *work = collective_describe(spec->kind, spec->dtype, &spec->shape);
+    instance->signature = arena_printf(arena, status, "%s%s%s%s", work, spec->merge_name ? " by " : "",
+                                       spec->merge_name ?: "", spec->divides ? " and Div" : "");
+    instance->key = arena_printf(arena, status, "%d:%d:%" PRIu64 ":%" PRId64, spec->group_key, spec->instance_key,
+                                 frame->id, frame->iteration);
+    instance->scope.task = arena_printf(arena, status, "%s", instance->scope.task);
+    instance->scope.master_task = arena_printf(arena, status, "%s", instance->scope.master_task);
+    return status->code ? -1 : 0;
+}
+
+int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input) {
+    const Step *step = call_step(call);
+    const CollectiveScope *scope = step->options.collective_scope;
+    if (!scope)
+        return call_invalid(call, "This step cannot run collectives");
+    TRY(group_check_size(spec->group_size, call->status));
+    TRY(shape_count(&spec->shape, call->status));
+    _unref_ Instance *instance = g_new(Instance, 1);
+    *instance = (Instance){{1, instance_destroy},
+                           scope->collectives,
+                           .call = call,
+                           .kernel = object_ref((Kernel *)call->kernel),
+                           .spec = *spec,
+                           .scope = *scope,
+                           .leader = collective_scope_leader(scope, call->status),
+                           .started_at = g_get_monotonic_time(),
+                           .job.run = after_answer,
+                           .may_overwrite = input && tensor_exclusive(input)};
+    object_ref(scope->cluster);
+    instance->input = input ? tensor_ref(input) : NULL;
+    if (spec->timeout_seconds > 0)
+        instance->deadline =
+            instance->started_at + (int64_t)(MIN(spec->timeout_seconds, LONGEST_TIMEOUT_SECONDS) * G_TIME_SPAN_SECOND);
+    if (!instance->leader || name_instance(instance, step, call->status) < 0)
+        return -1;
+    const char *waits_for = arena_printf(&instance->arena, call->status, "the other members of collective %d:%d, %s",
+                                         spec->group_key, spec->instance_key, instance->signature);
+    if (!waits_for)
+        return -1;
+    call_park(call, instance, waits_for, cancel);
+    advance(instance, begin);
+    return CALL_PARKED;
+}

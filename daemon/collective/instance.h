@@ -1,0 +1,143 @@
+/* What the files of this folder share. An Instance is one device's part in one run of a collective: it joins its group,
+ * has the leader confirm it where that is needed, and exchanges buffers.
+ *
+ * One lock guards everything but the contents of buffers, and is never held during arithmetic. It is recursive, since a
+ * call to a peer can fail before it returns. Functions expect it to be held unless they say otherwise.
+ *
+ * With a stock member, buffers are matched by step id. Within a generation they are matched by how often each member
+ * has run the instance key, so a failed step or a restart cannot leave the members counting differently. */
+#pragma once
+
+#include "daemon/collective/collectives.h"
+#include "daemon/collective/leader.h"
+#include "daemon/collective/schedule.h"
+
+#define ABORT_GROUP_PATH "/flowd.Worker/AbortGroup"
+
+typedef struct Instance Instance;
+typedef struct Lane Lane;
+typedef struct Slot Slot;
+
+/* What this task knows about one group key. */
+typedef struct Membership {
+    Group *group; /* NULL before it has formed. */
+    bool ended;
+    GHashTable *occurrences; /* "RANK:INSTANCE" -> how often it has begun. */
+    GHashTable *confirmed;   /* "INSTANCE SIGNATURE" -> the source's rank. For a group without a generation. */
+
+    uint64_t ended_generation;
+    Status failure; /* What ended that. */
+    char *disputed_by;
+    int32_t disputed_key;
+    uint32_t disputed_occurrence;
+
+    Status timeout; /* The latest that this task declared. */
+    int64_t timed_out_at;
+} Membership;
+
+struct Collectives {
+    Task *task;
+    char *leader_setting;
+    Manager *manager;
+
+    GRecMutex lock;
+    Leader *leader;
+    GHashTable *memberships;
+    LIST_HEAD(, Instance) instances;
+    LIST_HEAD(, Slot) slots;
+    GSource *watch;
+    GHashTable *probed; /* The tasks with a probe under way. */
+    int64_t probed_at;
+    Status stopped;
+};
+
+typedef enum Phase { PHASE_JOINING, PHASE_CONFIRMING, PHASE_EXCHANGING } Phase;
+
+struct Instance {
+    Object object;
+    Collectives *collectives;
+    LIST_ENTRY(Instance) link;
+    Call *call; /* NULL once it is over. */
+    Kernel *kernel;
+    Arena arena;
+    CollectiveSpec spec;
+    CollectiveScope scope; /* A copy that owns its parts. */
+    const ClusterTask *leader;
+    const char *signature, *key;
+    int64_t started_at, deadline;
+    Phase phase;
+
+    Petition petition;
+    PeerCall *asking;
+    Job job;
+    Group *offered;
+    Status refusal;
+
+    Group *group; /* NULL while it is joining. */
+    int rank, source_rank;
+    uint32_t occurrence;
+
+    Tensor *input, *work;
+    bool may_overwrite;
+    Schedule schedule;
+    Lane *lanes;
+    int next_lane, unfinished; /* Lanes, and buffers that have not been taken. */
+};
+
+/* instance.c. A kernel's whole work, without the lock. `input` may be NULL. */
+int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input);
+/* Ends only this instance, unless it is over. It takes `result`. */
+void instance_end(Instance *instance, Tensor *result, const Status *status);
+/* A new reference, or NULL. */
+Peer *instance_peer(const Instance *instance, const char *name, Status *status);
+static inline bool instance_is_on(const Instance *instance, const char *task) {
+    return g_str_equal(instance->scope.task, task);
+}
+/* References to all that are not over. */
+GPtrArray *instances_list(Collectives *collectives);
+
+/* membership.c */
+Membership *membership_for(Collectives *collectives, int32_t group_key);
+void membership_free(void *pointer);
+void membership_adopt(Membership *membership, Group *group);
+bool membership_has_left(const Membership *membership, uint64_t generation);
+/* How often the rank has begun the instance key before. */
+uint32_t membership_count(Membership *membership, int rank, int32_t instance_key);
+/* Fails if the others have already fallen out over the run that `instance` is late for. */
+int membership_check_dispute(Membership *membership, const Instance *instance, Status *status);
+/* Ends the generation here, and fails what waits in it. */
+void group_abort_here(Collectives *collectives, const AbortGroupRequest *request);
+/* The same on all the group's tasks. */
+void group_abort(Collectives *collectives, const Cluster *cluster, const Group *group, const Status *reason);
+/* Fails every member of the instance, unless it is over. */
+void instance_fail(Instance *instance, const Status *reason);
+/* The same, if `device` takes the instance for something else. */
+int instance_check_signature(Instance *instance, const char *device, const char *signature);
+
+/* exchange.c. Without the lock. */
+void exchange_start(Instance *instance);
+void exchange_cancel(Instance *instance);
+/* Hands the lane its buffer, which it takes. */
+void lane_deliver(Lane *lane, Tensor *tensor);
+/* One of the things that `unfinished` counts is done. */
+void exchange_note_progress(Instance *instance);
+
+/* slot.c. Takes `tensor`. */
+void slot_offer(Instance *sender, const char *key, Tensor *tensor);
+void slot_await(Instance *receiver, const char *key, Lane *lane);
+int slot_serve(Collectives *collectives, RpcCall *call, const RecvBufRequest *request, Status *status);
+void slots_withdraw(Instance *instance);
+/* Fails the other tasks' requests for the generation that `request` ends, or with NULL all of them. */
+void slots_refuse(Collectives *collectives, const AbortGroupRequest *request, const Status *reason);
+/* Compares the instance with the requests that have come for it. */
+int slots_check_signatures(Instance *instance);
+typedef void (*RequestVisitor)(void *context, int32_t group_key, int32_t instance_key, const char *device,
+                               int64_t since);
+void slots_visit_requests(Collectives *collectives, RequestVisitor visit, void *context);
+
+static inline int64_t instance_executor_id(const Instance *instance) {
+    return instance->group->generation ? (int64_t)instance->group->generation : instance->scope.step_id;
+}
+
+/* watch.c. Looks after time-outs and dead members for as long as there are instances. */
+void watch_ensure(Collectives *collectives);
