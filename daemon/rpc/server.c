@@ -54,6 +54,7 @@ struct RpcCall {
     grpc_call *grpc;
     grpc_call_details details;
     grpc_metadata_array metadata;
+    grpc_metadata trailer; /* Unused while its value is empty. */
     grpc_byte_buffer *payload;
     MessageMemory *memory;
     const void *request;
@@ -73,6 +74,7 @@ static void call_destroy(Object *object) {
         grpc_call_unref(call->grpc);
     grpc_call_details_destroy(&call->details);
     grpc_metadata_array_destroy(&call->metadata);
+    grpc_slice_unref(call->trailer.value);
     grpc_byte_buffer_destroy(call->payload);
     object_unref(call->memory);
     g_free(call->carried);
@@ -100,6 +102,8 @@ static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *stat
                                                                            .status_details = length ? &text : NULL}},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = response},
     };
+    ops[1].data.send_status_from_server.trailing_metadata = &call->trailer;
+    ops[1].data.send_status_from_server.trailing_metadata_count = !GRPC_SLICE_IS_EMPTY(call->trailer.value);
     /* This takes over the reference that the call has had since it arrived. */
     if (grpc_call_start_batch(call->grpc, ops + call->sent_ahead, (response ? 3 : 2) - call->sent_ahead, &call->sent,
                               NULL) != GRPC_CALL_OK)
@@ -132,6 +136,14 @@ int rpc_reply_empty(RpcCall *call) {
 void rpc_fail(RpcCall *call, const Status *status) {
     if (!atomic_exchange(&call->answered, true))
         answer(call, NULL, status);
+}
+
+void rpc_fail_with_details(RpcCall *call, const Status *status, ProtobufCBinaryData details) {
+    if (atomic_exchange(&call->answered, true))
+        return;
+    call->trailer.key = grpc_slice_from_static_string("grpc-status-details-bin");
+    call->trailer.value = grpc_slice_from_copied_buffer((const char *)details.data, details.len);
+    answer(call, NULL, status);
 }
 
 int rpc_send_ahead(RpcCall *call, const void *response, Status *status) {

@@ -53,6 +53,8 @@ int rpc_reply(RpcCall *call, const void *response);
 int rpc_reply_copy(RpcCall *call, const void *response);
 int rpc_reply_empty(RpcCall *call);
 void rpc_fail(RpcCall *call, const Status *status);
+/* `details` go out as grpc-status-details-bin. */
+void rpc_fail_with_details(RpcCall *call, const Status *status, ProtobufCBinaryData details);
 /* Sends one message ahead of the answer, which makes the response a stream. At most once for a call. */
 int rpc_send_ahead(RpcCall *call, const void *response, Status *status);
 
