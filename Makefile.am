@@ -1,4 +1,4 @@
-AM_CPPFLAGS = -include config.h $(BASE_CFLAGS) $(SYSTEMD_CFLAGS) $(JANSSON_CFLAGS) $(SMARTCOLS_CFLAGS)
+AM_CPPFLAGS = -include config.h $(BASE_CFLAGS) $(SYSTEMD_CFLAGS) $(JANSSON_CFLAGS) $(SMARTCOLS_CFLAGS) $(SQLITE_CFLAGS)
 # Integer tensors wrap around on overflow, as they do in TensorFlow.
 AM_CFLAGS = -std=gnu11 -fopenmp -fwrapv -fno-math-errno -fno-trapping-math \
 	-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wmissing-prototypes \
@@ -18,6 +18,7 @@ include common/Makefile.inc
 include kernels/Makefile.inc
 include daemon/Makefile.inc
 include daemon/bus/Makefile.inc
+include daemon/coordination/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include units/Makefile.inc

@@ -13,6 +13,7 @@
 #define SYSTEM_CONFIG "/etc/flowd/flowd.conf"
 #define SYSTEM_CLUSTER "/etc/flowd/cluster.json"
 #define DEFAULT_PEER_TIMEOUT 60
+#define DEFAULT_HEARTBEAT_TIMEOUT 100
 #define DEFAULT_MEMORY_PERCENT 90
 
 #define AT(field) offsetof(Settings, field)
@@ -62,6 +63,14 @@ static const Setting table[] = {
      0, INT32_MAX},
     {"soft-placement", SETTING_FLAG, AT(session.soft_placement), NULL, "Turn on allow_soft_placement for all sessions"},
     {"isolate-sessions", SETTING_FLAG, AT(session.isolate), NULL, "Turn on isolate_session_state for all sessions"},
+    {"jax-processes", SETTING_INTEGER, AT(coordination.jax_processes), "N", "Coordinate a JAX job of N processes", 1,
+     100000},
+    {"coordinated-jobs", SETTING_LIST, AT(coordination.jobs), "JOBS",
+     "The TensorFlow jobs to coordinate (default: chief,worker)"},
+    {"heartbeat-timeout", SETTING_NUMBER, AT(coordination.heartbeat_timeout), "SECONDS",
+     "Fail a coordinated task that is silent (default: 100)", 1, 1e6},
+    {"recoverable-tasks", SETTING_FLAG, AT(coordination.recoverable), NULL,
+     "Let a coordinated task fail and rejoin without failing the others"},
     {"check-config", SETTING_FLAG, AT(check_config), NULL, "Check the settings and the cluster, and exit",
      .scope = COMMAND_LINE},
     {"check-graph", SETTING_TEXT, AT(check_graph), "FILE", "Report in JSON what flowd cannot run of a graph, and exit",
@@ -225,6 +234,7 @@ static int combine(Settings *settings, const Sources *sources, Identity *self, S
         .memory_limit = limit_of_memory() / 100 * DEFAULT_MEMORY_PERCENT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
         .tls.port_offset = TLS_DEFAULT_PORT_OFFSET,
+        .coordination.heartbeat_timeout = DEFAULT_HEARTBEAT_TIMEOUT,
         .bus = sources->is_instance,
     };
     TRY(apply_section(settings, sources, NULL, status));

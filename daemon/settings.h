@@ -5,6 +5,13 @@
 #include "daemon/master/session-config.h"
 #include "daemon/rpc/tls.h"
 
+typedef struct CoordinationSettings {
+    int64_t jax_processes;
+    char **jobs;
+    double heartbeat_timeout;
+    bool recoverable;
+} CoordinationSettings;
+
 typedef struct Settings {
     Cluster *cluster;
     const ClusterTask
@@ -18,6 +25,7 @@ typedef struct Settings {
     SessionOptions session;
     TlsSettings tls;
     char *metrics, *check_graph, *collective_leader;
+    CoordinationSettings coordination;
     bool bus, check_config, show_version;
 } Settings;
 

@@ -71,7 +71,7 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	flowd's own directory, which graphs cannot reach. It is locked, so each task
 	needs its own. The default is beneath $XDG_STATE_HOME/flowd, and in the
 	service /var/lib/flowd/_JOB_-_INDEX_. If it cannot be made, the task runs
-	without one.
+	without one, and cannot coordinate a job.
 
 *--listen* _HOST_
 	Listen on this address instead of the one in the task's cluster entry, on
@@ -147,6 +147,35 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 
 *--isolate-sessions*
 	Turn on isolate_session_state for all sessions.
+
+*--jax-processes* _N_
+	Coordinate a JAX job of _N_ processes. See *COORDINATION*.
+
+*--coordinated-jobs* _JOBS_
+	The jobs of the cluster whose tasks make up a TensorFlow job that has this
+	task as its coordination leader. The default is chief,worker.
+
+*--heartbeat-timeout* _SECONDS_
+	Fail a coordinated task that is silent for this long. It must exceed half of
+	the time-out that the task itself uses. The default is 100.
+
+*--recoverable-tasks*
+	Let a coordinated task fail and rejoin without failing the others.
+
+# COORDINATION
+
+flowd can be the coordinator of one JAX job and of one multi-client TensorFlow
+job. Give JAX flowd's address as the coordinator's, and set
+JAX_COORDINATOR_BIND_ADDRESS=127.0.0.1:0 for its processes. Hosts outside the
+cluster need *--allow*.
+
+A job can be run again after an exit or a crash, and meets none of the last
+run's keys or barriers. A stray process waits, and leaves a running job alone.
+
+The state is in coordination.db in the state directory, which a coordinator must
+have. flowd does not start if that file is damaged or from a newer version. The
+state survives a restart of flowd, but a JAX job does not: JAX aborts when its
+connection drops.
 
 # SIGNALS
 

@@ -53,16 +53,20 @@ These take a restart:
 
 - *bus*
 - *collective-leader*
+- *coordinated-jobs*
 - *cpu-devices*
 - *data-dir*
 - *gpu-memory-fraction*
+- *heartbeat-timeout*
 - *isa*
 - *isolate-sessions*
+- *jax-processes*
 - *listen*
 - *memory-limit*
 - *metrics*
 - *operation-timeout-ms*
 - *peer-timeout*
+- *recoverable-tasks*
 - *soft-placement*
 - *state-dir*
 - *threads*

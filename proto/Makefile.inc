@@ -1,6 +1,8 @@
 protos = proto/config.proto proto/control.proto proto/graph.proto proto/master.proto proto/tensor.proto proto/worker.proto
 proto_sources = proto/config.pb-c.c proto/control.pb-c.c proto/graph.pb-c.c proto/master.pb-c.c proto/tensor.pb-c.c \
 	proto/worker.pb-c.c
+protos += proto/coordination.proto proto/coordination_jax.proto proto/coordination_tf.proto
+proto_sources += proto/coordination.pb-c.c proto/coordination_jax.pb-c.c proto/coordination_tf.pb-c.c
 protos += proto/bundle.proto proto/summary.proto
 proto_sources += proto/bundle.pb-c.c proto/summary.pb-c.c
 protos += proto/health.proto proto/saved_model.proto

@@ -10,6 +10,10 @@ check_PROGRAMS += tests/unit/test-collective-manager
 tests_unit_test_collective_manager_SOURCES = tests/unit/test-collective-manager.c daemon/collective/manager.c
 tests_unit_test_collective_manager_LDADD = $(unit_libs)
 
+check_PROGRAMS += tests/unit/test-group
+tests_unit_test_group_SOURCES = tests/unit/test-group.c kernels/object.c $(coordination_core_sources)
+tests_unit_test_group_LDADD = $(unit_libs)
+
 check_PROGRAMS += tests/unit/test-memory
 tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_tensor_sources)
 tests_unit_test_memory_LDADD = $(unit_libs)

@@ -43,6 +43,16 @@ int daemon_configure(Daemon *daemon, Status *status) {
     return 0;
 }
 
+static int start_coordination(Daemon *daemon, Status *status) {
+    const CoordinationSettings *settings = &daemon->settings.coordination;
+    if (settings->jax_processes && !daemon->state_dir.path)
+        return status_set(status, STATUS_FAILED_PRECONDITION, "--jax-processes needs a writable --state-dir");
+    daemon->leader = leader_new(daemon->state_dir.path);
+    tf_coordination_add(daemon->leader, daemon->server, settings, daemon->task);
+    jax_coordination_add(daemon->leader, daemon->server, settings);
+    return leader_restore(daemon->leader, status);
+}
+
 static int start_services(Daemon *daemon, Status *status) {
     const Settings *settings = &daemon->settings;
     timers_start();
@@ -61,6 +71,7 @@ static int start_services(Daemon *daemon, Status *status) {
     rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
     rpc_server_add_service(daemon->server, collective_methods, daemon->task->collectives);
     rpc_server_add_service(daemon->server, control_methods, &daemon->control);
+    TRY(start_coordination(daemon, status));
     daemon->health = health_new(daemon->server);
     if (daemon->tls &&
         !(daemon->tls_listener = tls_listener_new(daemon->server, daemon->tls, daemon->sockets.fds, status)))
@@ -180,6 +191,7 @@ bool daemon_stop(Daemon *daemon) {
     watchdog_stop(daemon->watchdog);
     health_stop(daemon->health);
     collectives_stop(daemon->task->collectives, &reason);
+    leader_stop(daemon->leader, &reason);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
@@ -196,6 +208,7 @@ void daemon_release(Daemon *daemon) {
     status_line_free(daemon->status_line);
     watchdog_free(daemon->watchdog);
     rpc_server_free(daemon->server);
+    leader_free(daemon->leader);
     tls_listener_free(daemon->tls_listener);
     object_unref(daemon->health);
     object_unref(daemon->tls);

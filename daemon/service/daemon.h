@@ -3,6 +3,7 @@
 
 #include "daemon/bus/bus.h"
 #include "daemon/control/control.h"
+#include "daemon/coordination/services.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/rpc/health.h"
 #include "daemon/rpc/listener.h"
@@ -25,6 +26,7 @@ typedef struct Daemon {
     WorkerService worker;
     Control control;
     Bus *bus;
+    Leader *leader;
     RpcServer *server;
     Health *health;
     Metrics *metrics;

@@ -1,0 +1,174 @@
+"""The coordination services on the wire, and what they keep across a restart."""
+
+import concurrent.futures
+import contextlib
+import sqlite3
+import struct
+import subprocess
+
+import grpc
+import pytest
+import wire
+from harness import BUILD, Flowd, free_port, wait_until
+from wire import field
+
+
+def fixed(number, value):
+    return wire.varint(number << 3 | 1) + struct.pack("<Q", value)
+
+
+def task(number, index):
+    return field(number, field(1, "worker") + field(2, index))
+
+
+def leader(directory, *flags, port=None, wrapper=()):
+    port = port or free_port()
+    cluster = f"ps|127.0.0.1:{port},worker|127.0.0.1:1;127.0.0.1:2"
+    return Flowd(directory, *flags, cluster=cluster, job="ps", port=port, wrapper=wrapper)
+
+
+def state_file(directory, server):
+    return directory / f"state-{server.port}" / "coordination.db"
+
+
+class Client(wire.Service):
+    def __init__(self, server):
+        super().__init__(server.address, "tensorflow.CoordinationService")
+
+    def later(self, method, *fields):
+        return self.method(method).future(b"".join(fields), timeout=30)
+
+    def register(self, index, incarnation):
+        return self("RegisterTask", fixed(3, incarnation), task(5, index))[1]
+
+    def put(self, key, value):
+        return self.error("InsertKeyValue", field(1, field(1, key) + field(2, value)))
+
+    def get(self, key):
+        return wire.parse(self("TryGetKeyValue", field(1, key))[1][0]).get(2, [b""])[0]
+
+    def barrier(self, index, counter=0):
+        return self.later("Barrier", field(1, "b"), field(2, 30000), task(4, index), field(5, counter))
+
+    def states(self):
+        return [wire.parse(state)[2][0] for state in self("GetTaskState", task(1, 0), task(1, 1))[1]]
+
+
+def test_reading_makes_no_file(tmp_path):
+    with leader(tmp_path) as server, Client(server) as client:
+        assert client.error("TryGetKeyValue", field(1, "k"))[0] == "NOT_FOUND"
+        with wire.Service(server.address, "xla.coordination.CoordinationService") as jax:
+            assert "--jax-processes=N" in jax.error("RegisterTask", fixed(3, 1))[1]
+    assert not list(state_file(tmp_path, server).parent.iterdir())
+
+
+def test_bad_requests(tmp_path):
+    with leader(tmp_path, "--jax-processes=2") as server, Client(server) as client:
+        assert client.error("RegisterTask", fixed(3, 1), task(5, 2))[0] == "INVALID_ARGUMENT"
+        assert "--coordinated-jobs" in client.error("RegisterTask", fixed(3, 1), field(5, field(1, "ps")))[1]
+        for method in "RegisterTask", "Heartbeat", "InsertKeyValue", "Barrier", "ShutdownTask", "GetAliveTasks":
+            assert client.error(method)[0] == "INVALID_ARGUMENT"
+        assert "NUL" in client.put(b"a\0b", "")[1]
+        assert client.put("k" * 5000, "")[0] == "RESOURCE_EXHAUSTED"
+        with wire.Service(server.address, "xla.coordination.CoordinationService") as jax:
+            assert "--jax-processes=2" in jax.error("RegisterTask", fixed(3, 1), field(5, 2))[1]
+            assert "wrong service incarnation" in jax.error("TryGetKeyValue", field(1, fixed(3, 9)))[1]
+
+
+def test_watch_poll_reset_and_a_second_run(tmp_path):
+    with leader(tmp_path) as server, Client(server) as client:
+        first_run = client.register(0, 10)
+        version = client("WatchJobState", field(1, "worker"), field(2, -1))[2][0]
+        watch = client.later("WatchJobState", field(1, "worker"), field(2, version))
+        assert client.register(1, 11) == first_run
+        assert [wire.parse(state)[2] for state in wire.parse(watch.result())[1]] == [[3], [3]]
+
+        client.put("old", "value")
+        poll = client.later("PollForError", task(1, 0))
+        alive = client.later("GetAliveTasks", task(1, 0))
+        client("ReportErrorToService", field(1, 13), field(2, "broken"), task(5, 1))
+        assert "task:1 reported: broken" in poll.exception().details()
+        assert wire.parse(alive.result())[2] == [struct.pack("<Q", 10)]
+        assert client.states() == [3, 4]
+        client("ResetTask", task(1, 1))
+        assert (client.register(1, 12), client.get("old")) == (first_run, b"value")
+
+        for index in range(2):
+            client("ShutdownTask", task(1, index))
+        assert client.register(0, 20) != first_run
+        assert client.error("TryGetKeyValue", field(1, "old"))[0] == "NOT_FOUND"
+        waiting = client.later("GetKeyValue", field(1, "never"))
+        client.states()
+        server.process.terminate()
+        assert waiting.exception().code() == grpc.StatusCode.UNAVAILABLE
+        assert server.process.wait() == 0
+
+
+def test_nothing_acknowledged_is_lost_to_a_kill(tmp_path):
+    acknowledged = []
+
+    def write(client, name):
+        while client.put(key := f"{name}/{len(acknowledged)}", key)[0] == "OK":
+            acknowledged.append(key)
+
+    with leader(tmp_path) as server, Client(server) as client, concurrent.futures.ThreadPoolExecutor() as threads:
+        incarnation = client.register(0, 10)
+        client.register(1, 11)
+        for arrival in client.barrier(0), client.barrier(1):
+            arrival.result()
+        # Whichever call comes second cancels the other, which proves that the arrival is stored.
+        repeated = [client.barrier(0, counter=1), client.barrier(0, counter=1)]
+        wait_until(lambda: any(call.done() for call in repeated))
+        client("IncrementKeyValue", field(1, "count"), field(2, 3))
+        client.put("empty", "")
+        client.put("gone/x", "1")
+        client("DeleteKeyValue", field(1, "gone"))
+        for name in "abcd":
+            threads.submit(write, client, name)
+        wait_until(lambda: len(acknowledged) > 300)
+        server.kill()
+
+    with leader(tmp_path, port=server.port) as server, Client(server) as client:
+        wait_until(lambda: client.error("GetTaskState")[0] == "OK")
+        assert [client.get(key).decode() for key in acknowledged] == acknowledged
+        assert (client.get("count"), client.get("empty")) == (b"3", b"")
+        assert client.error("TryGetKeyValue", field(1, "gone/x"))[0] == "NOT_FOUND"
+        assert client("Heartbeat", fixed(3, 10), task(4, 0))[1] == incarnation
+        assert wire.parse(client.barrier(1, counter=1).result()) == {1: [1]}
+
+
+def test_a_write_that_fails_is_not_acknowledged(tmp_path):
+    with leader(tmp_path, wrapper=["prlimit", "--fsize=200000"]) as server, Client(server) as client:
+        assert client.put("small", "kept")[0] == "OK"
+        assert "Cannot write" in client.put("large", "x" * 300000)[1]
+        assert "Cannot write" in client.error("TryGetKeyValue", field(1, "large"))[1]
+    with leader(tmp_path, port=server.port) as server, Client(server) as client:
+        wait_until(lambda: client.error("GetTaskState")[0] == "OK")
+        assert client.get("small") == b"kept"
+        assert client.error("TryGetKeyValue", field(1, "large"))[0] == "NOT_FOUND"
+
+
+def make_newer(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 2")
+
+
+@pytest.mark.parametrize(
+    "spoil, message",
+    [
+        (make_newer, "its schema is version 2"),
+        (lambda path: path.write_bytes(b""), "it is not flowd's"),
+        (lambda path: path.write_bytes(b"text" * 999), "not a database"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"precious", b"previous")), "checksum"),
+    ],
+)
+def test_a_bad_state_file_is_refused_and_left_alone(tmp_path, spoil, message):
+    with leader(tmp_path) as server, Client(server) as client:
+        client.put("key", "precious")
+    path = state_file(tmp_path, server)
+    spoil(path)
+    before = path.read_bytes()
+    done = subprocess.run([BUILD / "flowd", *server.process.args[1:]], capture_output=True, text=True, timeout=30)
+    assert done.returncode == 1 and message in done.stderr and str(path) in done.stderr, done.stderr
+    assert path.read_bytes() == before
