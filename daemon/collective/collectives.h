@@ -20,6 +20,9 @@ Collectives *collectives_new(Task *task, const char *leader);
 /* Fails all that waits, and whatever comes later. */
 void collectives_stop(Collectives *collectives, const Status *reason);
 void collectives_free(Collectives *collectives);
+/* Withdraws the instances of cancelled steps. A step that is in a long kernel gets round to that only later, and until
+ * then its buffers would be served to the next step. */
+void collectives_drop_abandoned(Collectives *collectives, const Status *cause);
 
 /* Their service is a Collectives. */
 extern const RpcMethod collective_methods[];

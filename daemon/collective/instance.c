@@ -235,7 +235,6 @@ static void cancel(Call *call) {
     withdraw(instance, &call_step(call)->status);
 }
 
-/* The step of a cancelled instance may not have got round to withdrawing it, which would then fail its successor. */
 static Instance *find_abandoned(Collectives *collectives) {
     Instance *instance;
     LIST_FOREACH (instance, &collectives->instances, link)
@@ -244,13 +243,18 @@ static Instance *find_abandoned(Collectives *collectives) {
     return NULL;
 }
 
+void collectives_drop_abandoned(Collectives *collectives, const Status *cause) {
+    REC_LOCKED(&collectives->lock);
+    for (Instance *abandoned; (abandoned = find_abandoned(collectives)); object_unref(abandoned))
+        withdraw(abandoned, cause);
+}
+
 static int begin(Instance *instance, Status *status) {
     Collectives *collectives = instance->collectives;
     LIST_INSERT_HEAD(&collectives->instances, instance, link);
     if (collectives->stopped.code)
         return status_copy(status, &collectives->stopped);
-    for (Instance *abandoned; (abandoned = find_abandoned(collectives)); object_unref(abandoned))
-        withdraw(abandoned, &(Status){0});
+    collectives_drop_abandoned(collectives, &(Status){0});
     if (!instance->call)
         return 0;
     watch_ensure(collectives);

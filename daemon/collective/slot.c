@@ -154,6 +154,7 @@ int slot_serve(Collectives *collectives, RpcCall *call, const RecvBufRequest *re
     slot->request = request;
     slot->since = g_get_monotonic_time();
     TRY(read_keys(slot, status));
+    collectives_drop_abandoned(collectives, &(Status){0});
     Instance *instance;
     LIST_FOREACH (instance, &collectives->instances, link)
         if (asks_for(slot, instance) && instance_check_signature(instance, request->dst_device, request->signature) < 0)

@@ -67,6 +67,7 @@ static int add_parts(Program *program, Session *session, Graph **parts, int n_ta
             continue;
         RemotePart *part = &program->remote[program->n_remote++];
         part->peer = session->roster->peers->pdata[task];
+        part->has_collectives = collective_graph_key(parts[task]) != 0;
         part->memory = message_memory_new();
         if (!(part->def = graph_export(parts[task], &part->memory->arena, status)))
             return -1;
@@ -131,8 +132,8 @@ void program_ask_to_register(const Program *program, bool optimize, Fanout *fano
 void program_note_registered(Program *program, const Fanout *fanout) {
     for (int i = 0; i < program->n_remote; i++) {
         const RegisterGraphResponse *response = fanout_response(fanout, i);
-        if (!response->takes_collective_step_id)
-            program->has_stock_part = true;
+        if (!response->takes_collective_step_id && program->remote[i].has_collectives)
+            program->has_stock_member = true;
         char *none = NULL, *handle = g_strdup(response->graph_handle);
         if (!atomic_compare_exchange_strong(&program->remote[i].handle, &none, handle)) {
             deregister(program, &program->remote[i], handle);

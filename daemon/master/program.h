@@ -8,6 +8,7 @@ typedef struct RemotePart {
     Peer *peer; /* The roster's. */
     MessageMemory *memory;
     GraphDef *def;
+    bool has_collectives;
     _Atomic(char *) handle; /* Once the task has registered it. */
 } RemotePart;
 
@@ -21,8 +22,8 @@ struct Program {
     Plan *plan; /* NULL if this task has nothing to do. */
     RemotePart *remote;
     int n_remote;
-    int64_t collective_key;     /* 0 if it has no collectives. */
-    atomic_bool has_stock_part; /* Known once it is registered. */
+    int64_t collective_key;       /* 0 if it has no collectives. */
+    atomic_bool has_stock_member; /* A stock task runs one of them. Known once it is registered. */
 
     int64_t last_used;            /* Under the session's lock. */
     atomic_bool outlived_session; /* The other tasks have dropped its graphs already. */

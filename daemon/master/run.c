@@ -4,10 +4,13 @@
 #include "daemon/exec/trace.h"
 #include "daemon/log.h"
 #include "kernels/tensor-proto.h"
+#include "proto/master.pb-c.h"
 #include "proto/worker.pb-c.h"
 
 /* Ids with a higher bit set are those of collective steps. */
 #define STEP_ID_MASK (((uint64_t)1 << 56) - 1)
+
+#define CLEANUP_TIMEOUT_MS 2000
 
 static void drop_results(Run *run) {
     for (size_t i = 0; i < run->program->spec.fetches.count; i++)
@@ -18,6 +21,7 @@ static void run_destroy(Object *object) {
     Run *run = (Run *)object;
     drop_results(run);
     g_free(run->results);
+    status_clear(&run->failure);
     object_unref(run->remote);
     object_unref(run->inbox);
     object_unref(run->step);
@@ -63,6 +67,32 @@ void run_halt(Run *run) {
         step_cancel(run->step);
 }
 
+static void on_cleaned_up(void *pointer, Fanout *fanout, const Status *ignored) {
+    Run *run = pointer;
+    _unref_ void *owner = run->owner;
+    run->ended(owner, run, &run->failure);
+}
+
+/* The client's next step could otherwise meet this one's buffers on a task that has not heard of the failure yet. Takes
+ * the reference to `owner`. */
+static void end_everywhere_first(Run *run, void *owner, const Status *status) {
+    run->owner = owner;
+    status_copy(&run->failure, status);
+    collectives_drop_abandoned(run->scope.collectives, status);
+    fanout_cancel(run->remote);
+    step_table_close(run->session->task->steps, run->id, status);
+    inbox_close(run->inbox);
+
+    CleanupGraphRequest request = CLEANUP_GRAPH_REQUEST__INIT;
+    request.step_id = run->id;
+    _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_cleaned_up, .patient = true});
+    for (int i = 0; i < run->program->n_remote; i++)
+        fanout_add(
+            fanout, run->program->remote[i].peer,
+            &(PeerRequest){WORKER_METHOD("CleanupGraph"), &request, NULL, &empty__descriptor, CLEANUP_TIMEOUT_MS});
+    fanout_start(fanout);
+}
+
 static void end(Run *listed, const Status *status) {
     {
         LOCKED(&listed->lock);
@@ -80,6 +110,12 @@ static void end(Run *listed, const Status *status) {
     if (run->collective_key && !status->code)
         manager_retire_step_id(collectives_manager(run->scope.collectives), run->collective_key, run->scope.step_id);
     count_and_unlist(run, status);
+    if (status->code && run->collective_key && run->inbox) {
+        end_everywhere_first(run, g_steal_pointer(&owner), status);
+        return;
+    }
+    if (status->code && run->program->collective_key)
+        collectives_drop_abandoned(run->scope.collectives, status);
     run->ended(owner, run, status);
 
     if (status->code)
@@ -193,18 +229,29 @@ static void open_rendezvous(Run *run, StepOptions *options) {
 
 /* A stock worker knows only one id for a step. Flowds get both, so that a failed step's late messages cannot hit the
  * next, which has the same collective id. */
+static int take_step_id(Run *run, Status *status) {
+    static GMutex choosing;
+    LOCKED(&choosing);
+    int64_t id = run->program->has_stock_member ? run->scope.step_id : (int64_t)(random_id() & STEP_ID_MASK);
+    _unref_ void *holder = step_table_owner(run->session->task->steps, id);
+    LOCKED(&run->lock);
+    if (holder || run->over)
+        return status_set(status, STATUS_FAILED_PRECONDITION,
+                          "Steps that run collectives on a stock task cannot overlap");
+    run->id = id;
+    open_rendezvous(run, run->step ? &run->step->options : &(StepOptions){0});
+    if (run->step)
+        object_ref(run->rendezvous);
+    return 0;
+}
+
 static void start_with_collective_id(Run *run, int64_t id) {
+    STATUS(status);
     run->scope.step_id = id;
-    if (run->program->n_remote > 0) {
-        LOCKED(&run->lock);
-        if (run->over)
-            return;
-        run->id = run->program->has_stock_part ? id : (int64_t)(random_id() & STEP_ID_MASK);
-        open_rendezvous(run, run->step ? &run->step->options : &(StepOptions){0});
-        if (run->step)
-            object_ref(run->rendezvous);
-    }
-    start_parts(run);
+    if (run->program->n_remote > 0 && take_step_id(run, &status) < 0)
+        end(run, &status);
+    else
+        start_parts(run);
 }
 
 static void on_step_sequence(void *owner, Fanout *fanout, const Status *status) {
@@ -240,7 +287,7 @@ static void find_collective_id(Run *run) {
     _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_step_sequence});
     fanout_add(fanout, peer,
                &(PeerRequest){WORKER_METHOD("GetStepSequence"), &request, NULL, &get_step_sequence_response__descriptor,
-                              .waits_for_peer = true});
+                              peers_timeout_ms(run->session->task->peers), .waits_for_peer = true});
     start_remote(run, fanout);
 }
 

@@ -28,6 +28,7 @@ struct Run {
     Tensor **results;
     int64_t collective_key; /* The sequence that the scope's step id comes from, or 0. */
     CollectiveScope scope;
+    Status failure; /* While the other tasks are being told of it. */
 
     int64_t id, started_at, timeout_ms;
     bool trace, wants_graphs;

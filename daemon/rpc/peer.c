@@ -323,7 +323,7 @@ static gboolean watch(void *context) {
     for (size_t i = 0; i < due->len; i++)
         send_and_forget(
             due->pdata[i],
-            &(PeerRequest){RPC_HEALTH_CHECK_PATH, &(Empty)EMPTY__INIT, .timeout_ms = peers->timeout_us / 1000}, true);
+            &(PeerRequest){RPC_HEALTH_CHECK_PATH, &(Empty)EMPTY__INIT, .timeout_ms = peers_timeout_ms(peers)}, true);
     return goes_on;
 }
 
@@ -418,6 +418,10 @@ bool peers_stop(Peers *peers, int64_t deadline) {
         LIST_FOREACH (call, &peer->calls, link)
             peer_call_cancel(call);
     return await_drained(peers, deadline);
+}
+
+int64_t peers_timeout_ms(const Peers *peers) {
+    return peers->timeout_us / 1000;
 }
 
 void peers_free(Peers *peers) {

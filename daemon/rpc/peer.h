@@ -17,6 +17,7 @@ Peers *peers_new(double timeout_seconds);
 /* Cancels all calls, fails later ones, and waits for them to end. False if they have not at `deadline`. */
 bool peers_stop(Peers *peers, int64_t deadline);
 void peers_free(Peers *peers);
+int64_t peers_timeout_ms(const Peers *peers);
 /* For later calls. Those under way finish on their old connections, and those still waiting for one fail. */
 void peers_set_tls(Peers *peers, Tls *tls);
 /* A new reference. It connects when first called. */

@@ -135,8 +135,10 @@ static void end(GraphRun *run, const Status *status) {
     }
     StepView view = view_of(run);
     step_view_ended(&view, g_get_monotonic_time() - run->started_at, status);
-    if (status->code)
+    if (status->code) {
         step_cancel(run->step);
+        collectives_drop_abandoned(run->session->task->collectives, status);
+    }
     if (last)
         answer(last);
     if (status->code)

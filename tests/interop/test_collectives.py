@@ -313,6 +313,64 @@ def test_a_mismatch_under_one_client_and_with_stock(tmp_path):
         assert_all_fail(workers.errors(build), tf.errors.InvalidArgumentError, "Mismatch", task_name(1))
 
 
+def test_a_step_never_gets_the_buffers_of_a_failed_one(tmp_path):
+    first, second, side = tf.placeholder(tf.float32, []), tf.placeholder(tf.float32, []), tf.placeholder(tf.int32, [])
+
+    def square(size):
+        return tf.matmul(*[tf.ones([size, size])] * 2)[0, 0]
+
+    with tf.device(task_name(0)):
+        total = reduce(tf.check_numerics(first + 0 * square(side // 4 + 1), "bad"), 2, 1)
+    with tf.device(task_name(1)):
+        other = reduce(second, 2, 1)
+        busy = square(side + sum(side * 0 for _ in range(8)))
+    with Workers(tmp_path, ["flowd"] * 2) as workers:
+        session = workers.worker[0].session(operation_timeout_in_ms=30000)
+        assert session.run([total, other, busy], {first: 1, second: 2, side: 1})[0] == 3
+        with pytest.raises(tf.errors.InvalidArgumentError, match="bad"):
+            session.run([total, other, busy], {first: np.nan, second: 20, side: 4000})
+
+        def next_step():
+            # It may still meet the end of the group's generation.
+            with contextlib.suppress(tf.errors.AbortedError, tf.errors.CancelledError):
+                return session.run([total, other, busy], {first: 100, second: 200, side: 1})
+
+        assert wait_until(next_step)[:2] == [300, 300]
+
+
+def test_overlapping_steps_with_a_stock_task(tmp_path):
+    key, waits = tf.placeholder(tf.int32, []), tf.placeholder(tf.bool, [])
+    with tf.device(task_name(0)):
+        queue = tf.FIFOQueue(1, tf.int32, [[]])
+        release, delay = queue.enqueue(0), tf.cond(waits, queue.dequeue, lambda: 0)
+        alone, shared = reduce(key, 1, key, group=1) + delay, reduce(key, 2, key, group=2) + delay
+    with tf.device(task_name(1)):
+        as_bystander, as_member = tf.square(alone), reduce(key, 2, key, group=2) + shared
+    with Workers(tmp_path, ["flowd", "stock"]) as workers, concurrent.futures.ThreadPoolExecutor() as pool:
+        session = workers.worker[0].session(operation_timeout_in_ms=30000)
+
+        @contextlib.contextmanager
+        def while_waiting(fetch, expected):
+            step = pool.submit(session.run, fetch, {key: 2, waits: True})
+            wait_until(lambda: "elements in queue" in workers.worker[0].ctl("--json", "step", "list").stdout)
+            yield
+            session.run(release)
+            assert step.result() == expected
+
+        with while_waiting(as_bystander, 4):
+            assert session.run(as_bystander, {key: 7, waits: False}) == 49
+        with while_waiting(as_member, 8), pytest.raises(tf.errors.FailedPreconditionError, match="cannot overlap"):
+            session.run(as_member, {key: 7, waits: False})
+
+
+def test_an_absent_leader_is_named(tmp_path):
+    with tf.device(task_name(1)):
+        total = reduce(1, 2, 1)
+    unreachable = pytest.raises(tf.errors.UnavailableError, match=f"Cannot reach {task_name(0)}")
+    with Workers(tmp_path, [None, "flowd"], "--peer-timeout=1") as workers, unreachable:
+        workers.run(1, total)
+
+
 def test_bad_groups_and_broadcasts(tmp_path):
     with Workers(tmp_path, ["flowd"] * 2) as workers:
         for fragment, build in {
