@@ -11,9 +11,9 @@ daemon_sources = \
 	daemon/collective/collectives.c daemon/collective/collectives.h \
 	daemon/collective/exchange.c \
 	daemon/collective/graph-key.c \
-	daemon/collective/group.c daemon/collective/group.h \
+	daemon/collective/device-group.c daemon/collective/device-group.h \
 	daemon/collective/instance.c daemon/collective/instance.h \
-	daemon/collective/leader.c daemon/collective/leader.h \
+	daemon/collective/registrar.c daemon/collective/registrar.h \
 	daemon/collective/manager.c daemon/collective/manager.h \
 	daemon/collective/membership.c \
 	daemon/collective/ops.c \

@@ -2,7 +2,7 @@
 #include "daemon/collective/instance.h"
 #include "daemon/exec/timer.h"
 
-static void on_dissolved(void *context, const Group *group, const Status *reason) {
+static void on_dissolved(void *context, const DeviceGroup *group, const Status *reason) {
     Collectives *collectives = context;
     _unref_ Cluster *cluster = task_cluster(collectives->task);
     group_abort(collectives, cluster, group, reason);
@@ -13,7 +13,7 @@ Collectives *collectives_new(Task *task, const char *leader) {
     *collectives = (Collectives){task,
                                  g_strdup(leader),
                                  manager_new(),
-                                 .leader = leader_new(on_dissolved, collectives),
+                                 .registrar = registrar_new(on_dissolved, collectives),
                                  .memberships = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, membership_free),
                                  .probed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     g_rec_mutex_init(&collectives->lock);
@@ -26,14 +26,14 @@ void collectives_stop(Collectives *collectives, const Status *reason) {
     g_autoptr(GPtrArray) instances = instances_list(collectives);
     for (size_t i = 0; i < instances->len; i++)
         instance_fail(instances->pdata[i], reason);
-    leader_refuse_all(collectives->leader, reason);
+    registrar_refuse_all(collectives->registrar, reason);
     slots_refuse(collectives, NULL, reason);
 }
 
 void collectives_free(Collectives *collectives) {
     g_assert(LIST_EMPTY(&collectives->instances) && LIST_EMPTY(&collectives->slots));
     timer_cancel(collectives->watch);
-    leader_free(collectives->leader);
+    registrar_free(collectives->registrar);
     manager_free(collectives->manager);
     g_hash_table_destroy(collectives->memberships);
     g_hash_table_destroy(collectives->probed);
@@ -88,13 +88,13 @@ static void remote_petition_destroy(Object *object) {
     g_free(object);
 }
 
-static void answer_remote(Petition *petition, Group *group, int source_rank, const Status *error) {
+static void answer_remote(Petition *petition, DeviceGroup *group, int source_rank, const Status *error) {
     _unref_ RemotePetition *remote = container_of(petition, RemotePetition, petition);
     STATUS(status);
     CompleteInstanceResponse confirmation = COMPLETE_INSTANCE_RESPONSE__INIT;
     const void *response = NULL;
     if (!error && petition->join) {
-        response = group_to_proto(group, rpc_arena(remote->call), &status);
+        response = device_group_to_proto(group, rpc_arena(remote->call), &status);
     } else if (!error) {
         confirmation.instance_key = petition->start->instance_key;
         confirmation.source_rank = source_rank;
@@ -120,7 +120,7 @@ static int submit(Collectives *collectives, RpcCall *call, Petition petition, St
     /* The second reference is the answer's. */
     _unref_ RemotePetition *remote = g_memdup2(
         &(RemotePetition){{2, remote_petition_destroy}, petition, collectives, object_ref(call)}, sizeof *remote);
-    leader_submit(collectives->leader, &remote->petition);
+    registrar_submit(collectives->registrar, &remote->petition);
     rpc_on_cancel(call, on_petition_cancelled, remote);
     return 0;
 }

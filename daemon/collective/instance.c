@@ -55,7 +55,7 @@ void instance_end(Instance *instance, Tensor *result, const Status *status) {
     call_finish(call, status->code ? status_copy(call->status, status) : 0);
 }
 
-static void on_answer(Petition *petition, Group *group, int source_rank, const Status *error) {
+static void on_answer(Petition *petition, DeviceGroup *group, int source_rank, const Status *error) {
     Instance *instance = container_of(petition, Instance, petition);
     if (error)
         status_copy(&instance->refusal, error);
@@ -73,7 +73,7 @@ static void on_remote_answer(void *context, void *response, const Status *status
     if (!response) {
         on_answer(&instance->petition, NULL, -1, status);
     } else if (instance->phase == PHASE_JOINING) {
-        _unref_ Group *group = group_from_proto(response, &malformed);
+        _unref_ DeviceGroup *group = device_group_from_proto(response, &malformed);
         on_answer(&instance->petition, group, -1, group ? NULL : &malformed);
     } else {
         on_answer(&instance->petition, NULL, ((CompleteInstanceResponse *)response)->source_rank, NULL);
@@ -86,7 +86,7 @@ static int ask_leader(Instance *instance, const CompleteGroupRequest *join, cons
     instance->petition = (Petition){join, start, on_answer};
     if (instance_is_on(instance, instance->leader->name)) {
         object_ref(instance);
-        leader_submit(instance->collectives->leader, &instance->petition);
+        registrar_submit(instance->collectives->registrar, &instance->petition);
         return 0;
     }
     /* Whether the leader is down is for the watch to say: this connection may just be slow to see it return. */
@@ -180,7 +180,7 @@ static int enter_generation(Instance *instance, Membership *membership, Status *
 
 static int enter_group(Instance *instance, Membership *membership, Status *status) {
     instance->group = object_ref(membership->group);
-    instance->rank = group_rank(instance->group, instance->kernel->device);
+    instance->rank = device_group_rank(instance->group, instance->kernel->device);
     if (instance->spec.kind == COLLECTIVE_JOIN) {
         instance_end(instance, NULL, status);
         return 0;
@@ -192,8 +192,8 @@ static int enter_group(Instance *instance, Membership *membership, Status *statu
     return source_rank ? accept_source(instance, *source_rank, status) : ask_to_confirm(instance, status);
 }
 
-static bool fits(const Instance *instance, const Group *group) {
-    int rank = group_rank(group, instance->kernel->device), place = instance->spec.chosen_place;
+static bool fits(const Instance *instance, const DeviceGroup *group) {
+    int rank = device_group_rank(group, instance->kernel->device), place = instance->spec.chosen_place;
     return rank >= 0 && group->size == instance->spec.group_size &&
            (!place || !group->generation || place == group->members[rank].chosen_place);
 }
@@ -208,7 +208,7 @@ static int read_answer(Instance *instance, Status *status) {
                                 g_memdup2(&instance->source_rank, sizeof(int)));
         return accept_source(instance, instance->source_rank, status);
     }
-    Group *group = instance->offered;
+    DeviceGroup *group = instance->offered;
     if (membership_has_left(membership, group->generation))
         return status_copy(status, &membership->failure);
     if (!membership->group || membership->ended || membership->group->generation != group->generation)
@@ -221,8 +221,10 @@ static int read_answer(Instance *instance, Status *status) {
 
 static void withdraw(Instance *instance, const Status *cause) {
     STATUS(status);
-    status_set(&status, cause->code ?: STATUS_ABORTED, "%s has left instance %d of group %d: %s",
-               instance->kernel->device, instance->spec.instance_key, instance->spec.group_key,
+    /* The other members were not cancelled, and may try again. */
+    StatusCode code = cause->code && cause->code != STATUS_CANCELLED ? cause->code : STATUS_ABORTED;
+    status_set(&status, code, "%s has left instance %d of group %d: %s", instance->kernel->device,
+               instance->spec.instance_key, instance->spec.group_key,
                cause->code ? cause->message : "its step was cancelled or ran out of time");
     if (instance->group)
         instance_fail(instance, &status);
@@ -311,7 +313,7 @@ int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input) {
     const CollectiveScope *scope = step->options.collective_scope;
     if (!scope)
         return call_invalid(call, "This step cannot run collectives");
-    TRY(group_check_size(spec->group_size, call->status));
+    TRY(device_group_check_size(spec->group_size, call->status));
     TRY(shape_count(&spec->shape, call->status));
     _unref_ Instance *instance = g_new(Instance, 1);
     *instance = (Instance){{1, instance_destroy},

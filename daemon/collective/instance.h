@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/collective/collectives.h"
-#include "daemon/collective/leader.h"
+#include "daemon/collective/registrar.h"
 #include "daemon/collective/schedule.h"
 
 #define ABORT_GROUP_PATH "/flowd.Worker/AbortGroup"
@@ -20,7 +20,7 @@ typedef struct Slot Slot;
 
 /* What this task knows about one group key. */
 typedef struct Membership {
-    Group *group; /* NULL before it has formed. */
+    DeviceGroup *group; /* NULL before it has formed. */
     bool ended;
     GHashTable *occurrences; /* "RANK:INSTANCE" -> how often it has begun. */
     GHashTable *confirmed;   /* "INSTANCE SIGNATURE" -> the source's rank. For a group without a generation. */
@@ -41,7 +41,7 @@ struct Collectives {
     Manager *manager;
 
     GRecMutex lock;
-    Leader *leader;
+    Registrar *registrar;
     GHashTable *memberships;
     LIST_HEAD(, Instance) instances;
     LIST_HEAD(, Slot) slots;
@@ -70,10 +70,10 @@ struct Instance {
     Petition petition;
     PeerCall *asking;
     Job job;
-    Group *offered;
+    DeviceGroup *offered;
     Status refusal;
 
-    Group *group; /* NULL while it is joining. */
+    DeviceGroup *group; /* NULL while it is joining. */
     int rank, source_rank;
     uint32_t occurrence;
 
@@ -99,7 +99,7 @@ GPtrArray *instances_list(Collectives *collectives);
 /* membership.c */
 Membership *membership_for(Collectives *collectives, int32_t group_key);
 void membership_free(void *pointer);
-void membership_adopt(Membership *membership, Group *group);
+void membership_adopt(Membership *membership, DeviceGroup *group);
 bool membership_has_left(const Membership *membership, uint64_t generation);
 /* How often the rank has begun the instance key before. */
 uint32_t membership_count(Membership *membership, int rank, int32_t instance_key);
@@ -108,7 +108,7 @@ int membership_check_dispute(Membership *membership, const Instance *instance, S
 /* Ends the generation here, and fails what waits in it. */
 void group_abort_here(Collectives *collectives, const AbortGroupRequest *request);
 /* The same on all the group's tasks. */
-void group_abort(Collectives *collectives, const Cluster *cluster, const Group *group, const Status *reason);
+void group_abort(Collectives *collectives, const Cluster *cluster, const DeviceGroup *group, const Status *reason);
 /* Fails every member of the instance, unless it is over. */
 void instance_fail(Instance *instance, const Status *reason);
 /* The same, if `device` takes the instance for something else. */

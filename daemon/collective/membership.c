@@ -23,7 +23,7 @@ void membership_free(void *pointer) {
     g_free(membership);
 }
 
-void membership_adopt(Membership *membership, Group *group) {
+void membership_adopt(Membership *membership, DeviceGroup *group) {
     object_unref(membership->group);
     membership->group = object_ref(group);
     membership->ended = false;
@@ -51,7 +51,7 @@ int membership_check_dispute(Membership *membership, const Instance *instance, S
     if (!membership->disputed_by || membership->disputed_key != instance->spec.instance_key ||
         g_str_equal(membership->disputed_by, instance->scope.master_task))
         return 0;
-    int rank = group_rank(membership->group, instance->kernel->device);
+    int rank = device_group_rank(membership->group, instance->kernel->device);
     if (rank >= 0 && membership_count(membership, rank, membership->disputed_key) == membership->disputed_occurrence)
         return status_copy(status, &membership->failure);
     return 0;
@@ -74,7 +74,7 @@ static void end_membership(Membership *membership, const AbortGroupRequest *requ
 
 void group_abort_here(Collectives *collectives, const AbortGroupRequest *request) {
     const Status reason = {(StatusCode)request->code, (char *)request->message};
-    leader_abort(collectives->leader, request);
+    registrar_abort(collectives->registrar, request);
     if (request->while_forming)
         return;
     end_membership(membership_for(collectives, request->group_key), request, &reason);
@@ -97,8 +97,8 @@ static void tell(Collectives *collectives, const Cluster *cluster, const char *n
 }
 
 /* `group` is NULL while it forms. */
-static void spread(Collectives *collectives, const Cluster *cluster, const Group *group, AbortGroupRequest *request,
-                   const Status *reason) {
+static void spread(Collectives *collectives, const Cluster *cluster, const DeviceGroup *group,
+                   AbortGroupRequest *request, const Status *reason) {
     STATUS(no_leader);
     /* A time-out that does not say where it is from would be taken for a failure to reach whoever passes it on. */
     STATUS(placed);
@@ -123,7 +123,7 @@ static void spread(Collectives *collectives, const Cluster *cluster, const Group
     request->message = NULL;
 }
 
-void group_abort(Collectives *collectives, const Cluster *cluster, const Group *group, const Status *reason) {
+void group_abort(Collectives *collectives, const Cluster *cluster, const DeviceGroup *group, const Status *reason) {
     AbortGroupRequest request = ABORT_GROUP_REQUEST__INIT;
     request.group_key = group->key;
     spread(collectives, cluster, group, &request, reason);

@@ -130,7 +130,7 @@ static int shape_result(Call *call, const Tensor *input, CollectiveSpec *spec) {
     spec->shape = input->shape;
     if (spec->kind == COLLECTIVE_REDUCE || spec->kind == COLLECTIVE_BROADCAST)
         return 0;
-    TRY(group_check_size(spec->group_size, call->status));
+    TRY(device_group_check_size(spec->group_size, call->status));
     int64_t *rows = &spec->shape.dims[0];
     if (spec->shape.rank == 0)
         return call_invalid(call, "The input on %s must not be a scalar", call->kernel->device);

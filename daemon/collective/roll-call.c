@@ -96,7 +96,7 @@ CollectiveParts *collectives_list_parts(Collectives *collectives, Arena *arena, 
     const Instance *instance;
     LIST_FOREACH (instance, &collectives->instances, link)
         add_instance(&listing, instance);
-    leader_visit(collectives->leader, add_petition, &listing);
+    registrar_visit(collectives->registrar, add_petition, &listing);
     slots_visit_requests(collectives, add_request, &listing);
     g_autoptr(GPtrArray) timeouts = list_timeouts(collectives, &listing);
     list->parts = copy_list(parts, &list->n_parts, arena, status);

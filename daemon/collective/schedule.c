@@ -14,7 +14,7 @@
 typedef struct Builder {
     Schedule schedule;
     const CollectiveSpec *spec;
-    const Group *group;
+    const DeviceGroup *group;
     int rank, size;
     int64_t count, element_bytes; /* Of the result. */
     int64_t offset, length;       /* The part that the next moves are about. */
@@ -50,10 +50,10 @@ typedef struct Ring {
 } Ring;
 
 /* A subdivision's offset rotates the devices of each task, and a negative one also reverses them. */
-static int rank_at(const Group *group, int position, int64_t offset) {
+static int rank_at(const DeviceGroup *group, int position, int64_t offset) {
     position = (position + group->size) % group->size;
     int task = group->members[position].task_rank, start = group->task_starts[task];
-    int devices = group_task_size(group, task), rotated = (int)((position - start + llabs(offset)) % devices);
+    int devices = device_group_task_size(group, task), rotated = (int)((position - start + llabs(offset)) % devices);
     return start + (offset < 0 ? devices - 1 - rotated : rotated);
 }
 
@@ -186,7 +186,7 @@ static void add_tree(Builder *builder, int subdiv, const int *ranks, int count, 
 
 /* One tree reaches a device on each task, and from there another reaches the task's other devices. */
 static void broadcast(Builder *builder, int source) {
-    const Group *group = builder->group;
+    const DeviceGroup *group = builder->group;
     g_autofree int *ranks = g_new0(int, group->size);
     int task = group->members[builder->rank].task_rank, source_task = group->members[source].task_rank;
     builder->length = builder->count;
@@ -195,14 +195,14 @@ static void broadcast(Builder *builder, int source) {
     int head = ranks[task], start = group->task_starts[task];
     if (head == builder->rank)
         add_tree(builder, 0, ranks, group->n_tasks, task, source_task);
-    for (int i = 0; i < group_task_size(group, task); i++)
+    for (int i = 0; i < device_group_task_size(group, task); i++)
         ranks[i] = start + i;
-    add_tree(builder, task + (group->n_tasks > 1), ranks, group_task_size(group, task), builder->rank - start,
+    add_tree(builder, task + (group->n_tasks > 1), ranks, device_group_task_size(group, task), builder->rank - start,
              head - start);
     end_lane(builder);
 }
 
-Schedule schedule_new(const CollectiveSpec *spec, const Group *group, int rank, int source) {
+Schedule schedule_new(const CollectiveSpec *spec, const DeviceGroup *group, int rank, int source) {
     Builder builder = {{g_array_new(FALSE, FALSE, sizeof(Move))},
                        spec,
                        group,

@@ -4,7 +4,7 @@
  * its buffer, and does not hold up its lane. The order of all arithmetic follows from ranks and sizes alone. */
 #pragma once
 
-#include "daemon/collective/group.h"
+#include "daemon/collective/device-group.h"
 #include "kernels/math/formulas.h"
 #include "kernels/tensor.h"
 
@@ -58,7 +58,7 @@ typedef struct Schedule {
 } Schedule;
 
 /* `source` is the rank that sends a broadcast. */
-Schedule schedule_new(const CollectiveSpec *spec, const Group *group, int rank, int source);
+Schedule schedule_new(const CollectiveSpec *spec, const DeviceGroup *group, int rank, int source);
 
 /* Such as "all-reduce of float[2,3]". */
 char *collective_describe(CollectiveKind kind, DType dtype, const Shape *shape);

@@ -21,7 +21,7 @@ typedef struct Probe {
     PeerCall *call;
 } Probe;
 
-static const Member *member_on(const Group *group, const char *task) {
+static const Member *member_on(const DeviceGroup *group, const char *task) {
     for (int i = 0; group && i < group->n_tasks; i++)
         if (g_str_equal(group->members[group->task_starts[i]].task, task))
             return &group->members[group->task_starts[i]];

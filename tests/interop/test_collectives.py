@@ -332,7 +332,7 @@ def test_a_step_never_gets_the_buffers_of_a_failed_one(tmp_path):
 
         def next_step():
             # It may still meet the end of the group's generation.
-            with contextlib.suppress(tf.errors.AbortedError, tf.errors.CancelledError):
+            with contextlib.suppress(tf.errors.AbortedError):
                 return session.run([total, other, busy], {first: 100, second: 200, side: 1})
 
         assert wait_until(next_step)[:2] == [300, 300]

@@ -1,4 +1,4 @@
-#include "daemon/collective/group.h"
+#include "daemon/collective/device-group.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include "common/proto.h"
 
 static void group_destroy(Object *object) {
-    Group *group = (Group *)object;
+    DeviceGroup *group = (DeviceGroup *)object;
     for (int i = 0; i < group->size; i++) {
         g_free(group->members[i].device);
         g_free(group->members[i].task);
@@ -16,19 +16,19 @@ static void group_destroy(Object *object) {
     g_free(group);
 }
 
-int group_check_size(int64_t size, Status *status) {
+int device_group_check_size(int64_t size, Status *status) {
     if (size < 1 || size > GROUP_MAX_SIZE)
         return status_invalid(status, "group_size must be from 1 to %d, but is %" PRId64, GROUP_MAX_SIZE, size);
     return 0;
 }
 
-Group *group_new(int32_t key, int capacity) {
-    Group group = {
+DeviceGroup *device_group_new(int32_t key, int capacity) {
+    DeviceGroup group = {
         {1, group_destroy}, key, .members = g_new0(Member, capacity), .task_starts = g_new0(int, capacity + 1)};
     return g_memdup2(&group, sizeof group);
 }
 
-int group_add(Group *group, const char *device, uint64_t incarnation, int chosen_place, Status *status) {
+int device_group_add(DeviceGroup *group, const char *device, uint64_t incarnation, int chosen_place, Status *status) {
     DeviceName name;
     TRY(device_name_parse(device, &name, status));
     if (!*name.job || name.task == DEVICE_ANY || name.index == DEVICE_ANY)
@@ -44,7 +44,7 @@ static int compare_members(const void *left, const void *right) {
     return strcmp(a->task, b->task) ?: a->index - b->index;
 }
 
-static int check_places(const Group *group, Status *status) {
+static int check_places(const DeviceGroup *group, Status *status) {
     g_autofree bool *taken = g_new0(bool, group->size + 1);
     for (const Member *member = group->members; member < group->members + group->size; member++) {
         int place = member->chosen_place;
@@ -56,7 +56,7 @@ static int check_places(const Group *group, Status *status) {
     return 0;
 }
 
-int group_finish(Group *group, Status *status) {
+int device_group_finish(DeviceGroup *group, Status *status) {
     qsort(group->members, group->size, sizeof(Member), compare_members);
     for (int rank = 0; rank < group->size; rank++) {
         if (rank == 0 || !g_str_equal(group->members[rank].task, group->members[rank - 1].task))
@@ -67,20 +67,20 @@ int group_finish(Group *group, Status *status) {
     return check_places(group, status);
 }
 
-Group *group_from_proto(const CompleteGroupResponse *response, Status *status) {
+DeviceGroup *device_group_from_proto(const CompleteGroupResponse *response, Status *status) {
     size_t size = response->n_device_attributes;
-    if (group_check_size((int64_t)size, status) < 0)
+    if (device_group_check_size((int64_t)size, status) < 0)
         return NULL;
-    _unref_ Group *group = group_new(response->group_key, (int)size);
+    _unref_ DeviceGroup *group = device_group_new(response->group_key, (int)size);
     group->generation = response->generation;
     for (size_t i = 0; i < size; i++)
-        if (group_add(group, response->device_attributes[i]->name, response->device_attributes[i]->incarnation,
-                      i < response->n_chosen_place ? response->chosen_place[i] : 0, status) < 0)
+        if (device_group_add(group, response->device_attributes[i]->name, response->device_attributes[i]->incarnation,
+                             i < response->n_chosen_place ? response->chosen_place[i] : 0, status) < 0)
             return NULL;
-    return group_finish(group, status) < 0 ? NULL : g_steal_pointer(&group);
+    return device_group_finish(group, status) < 0 ? NULL : g_steal_pointer(&group);
 }
 
-CompleteGroupResponse *group_to_proto(const Group *group, Arena *arena, Status *status) {
+CompleteGroupResponse *device_group_to_proto(const DeviceGroup *group, Arena *arena, Status *status) {
     CompleteGroupResponse *response = proto_new(arena, complete_group_response, status);
     if (!response || !(response->device_attributes = proto_new_list(arena, device_attributes, group->size, status)) ||
         !(response->chosen_place = arena_new(arena, int32_t, group->size, status)))
@@ -99,7 +99,7 @@ CompleteGroupResponse *group_to_proto(const Group *group, Arena *arena, Status *
     return response;
 }
 
-int group_rank(const Group *group, const char *device) {
+int device_group_rank(const DeviceGroup *group, const char *device) {
     for (int rank = 0; rank < group->size; rank++)
         if (g_str_equal(group->members[rank].device, device))
             return rank;

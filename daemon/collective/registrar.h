@@ -4,29 +4,29 @@
 
 #include <sys/queue.h>
 
-#include "daemon/collective/group.h"
+#include "daemon/collective/device-group.h"
 
 /* One of its requests is set, and lasts until it has been answered or withdrawn. */
 typedef struct Petition {
     const CompleteGroupRequest *join;
     const CompleteInstanceRequest *start;
     /* Runs once, perhaps at once, with a borrowed group or an error. */
-    void (*answer)(struct Petition *petition, Group *group, int source_rank, const Status *error);
+    void (*answer)(struct Petition *petition, DeviceGroup *group, int source_rank, const Status *error);
     int64_t since;
     LIST_ENTRY(Petition) link;
 } Petition;
 
-typedef struct Leader Leader;
+typedef struct Registrar Registrar;
 
 /* Called when a device joins a complete group that cannot have it, so that its members must be told to join again. */
-typedef void (*GroupDissolved)(void *context, const Group *group, const Status *reason);
+typedef void (*GroupDissolved)(void *context, const DeviceGroup *group, const Status *reason);
 
-Leader *leader_new(GroupDissolved dissolved, void *context);
-void leader_free(Leader *leader);
+Registrar *registrar_new(GroupDissolved dissolved, void *context);
+void registrar_free(Registrar *registrar);
 
-void leader_submit(Leader *leader, Petition *petition);
+void registrar_submit(Registrar *registrar, Petition *petition);
 /* True if it was still waiting. */
 bool petition_withdraw(Petition *petition);
-void leader_abort(Leader *leader, const AbortGroupRequest *request);
-void leader_refuse_all(Leader *leader, const Status *reason);
-void leader_visit(Leader *leader, void (*visit)(void *context, const Petition *petition), void *context);
+void registrar_abort(Registrar *registrar, const AbortGroupRequest *request);
+void registrar_refuse_all(Registrar *registrar, const Status *reason);
+void registrar_visit(Registrar *registrar, void (*visit)(void *context, const Petition *petition), void *context);

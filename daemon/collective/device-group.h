@@ -20,28 +20,28 @@ typedef struct Member {
 } Member;
 
 /* Constant once it is finished. */
-typedef struct Group {
+typedef struct DeviceGroup {
     Object object;
     int32_t key;
     uint64_t generation;
     int size, n_tasks;
     Member *members;
     int *task_starts; /* The first rank of each task, and then `size`. */
-} Group;
+} DeviceGroup;
 
-Group *group_new(int32_t key, int capacity);
-int group_add(Group *group, const char *device, uint64_t incarnation, int chosen_place, Status *status);
+DeviceGroup *device_group_new(int32_t key, int capacity);
+int device_group_add(DeviceGroup *group, const char *device, uint64_t incarnation, int chosen_place, Status *status);
 /* Ranks the members as stock does. */
-int group_finish(Group *group, Status *status);
+int device_group_finish(DeviceGroup *group, Status *status);
 
-Group *group_from_proto(const CompleteGroupResponse *response, Status *status);
+DeviceGroup *device_group_from_proto(const CompleteGroupResponse *response, Status *status);
 /* The message refers to the group. */
-CompleteGroupResponse *group_to_proto(const Group *group, Arena *arena, Status *status);
+CompleteGroupResponse *device_group_to_proto(const DeviceGroup *group, Arena *arena, Status *status);
 
 /* -1 if it is no member. */
-int group_rank(const Group *group, const char *device);
-int group_check_size(int64_t size, Status *status);
+int device_group_rank(const DeviceGroup *group, const char *device);
+int device_group_check_size(int64_t size, Status *status);
 
-static inline int group_task_size(const Group *group, int task_rank) {
+static inline int device_group_task_size(const DeviceGroup *group, int task_rank) {
     return group->task_starts[task_rank + 1] - group->task_starts[task_rank];
 }

@@ -1,4 +1,4 @@
-#include "daemon/collective/leader.h"
+#include "daemon/collective/registrar.h"
 
 #include "daemon/collective/schedule.h"
 #include "daemon/task/task.h"
@@ -12,12 +12,12 @@ typedef struct Agreement {
 } Agreement;
 
 typedef struct Ledger {
-    Group *group; /* NULL while it forms. */
+    DeviceGroup *group; /* NULL while it forms. */
     Petitions joining, starting;
     GHashTable *agreements;
 } Ledger;
 
-struct Leader {
+struct Registrar {
     GHashTable *ledgers; /* By group key. */
     GroupDissolved dissolved;
     void *context;
@@ -35,22 +35,23 @@ static void ledger_free(void *pointer) {
     g_free(ledger);
 }
 
-Leader *leader_new(GroupDissolved dissolved, void *context) {
-    return g_memdup2(&(Leader){g_hash_table_new_full(g_int_hash, g_int_equal, g_free, ledger_free), dissolved, context},
-                     sizeof(Leader));
+Registrar *registrar_new(GroupDissolved dissolved, void *context) {
+    return g_memdup2(
+        &(Registrar){g_hash_table_new_full(g_int_hash, g_int_equal, g_free, ledger_free), dissolved, context},
+        sizeof(Registrar));
 }
 
-void leader_free(Leader *leader) {
-    g_hash_table_destroy(leader->ledgers);
-    g_free(leader);
+void registrar_free(Registrar *registrar) {
+    g_hash_table_destroy(registrar->ledgers);
+    g_free(registrar);
 }
 
-static Ledger *ledger_for(Leader *leader, int32_t key) {
-    Ledger *ledger = g_hash_table_lookup(leader->ledgers, &key);
+static Ledger *ledger_for(Registrar *registrar, int32_t key) {
+    Ledger *ledger = g_hash_table_lookup(registrar->ledgers, &key);
     if (!ledger) {
         ledger = g_new0(Ledger, 1);
         ledger->agreements = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, agreement_free);
-        g_hash_table_insert(leader->ledgers, g_memdup2(&key, sizeof key), ledger);
+        g_hash_table_insert(registrar->ledgers, g_memdup2(&key, sizeof key), ledger);
     }
     return ledger;
 }
@@ -63,12 +64,12 @@ bool petition_withdraw(Petition *petition) {
     return true;
 }
 
-static void answer(Petition *petition, Group *group, int source_rank, const Status *status) {
+static void answer(Petition *petition, DeviceGroup *group, int source_rank, const Status *status) {
     petition_withdraw(petition);
     petition->answer(petition, group, source_rank, status->code ? status : NULL);
 }
 
-static void answer_all(Petitions *petitions, Group *group, const Status *status) {
+static void answer_all(Petitions *petitions, DeviceGroup *group, const Status *status) {
     while (!LIST_EMPTY(petitions))
         answer(LIST_FIRST(petitions), group, -1, status);
 }
@@ -81,9 +82,9 @@ static void forget_group(Ledger *ledger, const Status *reason) {
 
 /* Fails unless the complete group will do for this device. */
 static int check_still_fits(Ledger *ledger, const CompleteGroupRequest *request, Status *status) {
-    Group *group = ledger->group;
+    DeviceGroup *group = ledger->group;
     const DeviceAttributes *device = request->device_attributes;
-    int rank = group_rank(group, device->name);
+    int rank = device_group_rank(group, device->name);
     if (rank < 0 || request->group_size != group->size || (group->generation && !request->from_flowd))
         return status_set(status, STATUS_ABORTED, "%s has joined group %d, which was complete without it", device->name,
                           group->key);
@@ -107,18 +108,18 @@ static int try_to_form(Ledger *ledger, const CompleteGroupRequest *latest, Statu
     }
     if (count < latest->group_size)
         return 0;
-    _unref_ Group *group = group_new(latest->group_key, count);
+    _unref_ DeviceGroup *group = device_group_new(latest->group_key, count);
     group->generation = random_id();
     LIST_FOREACH (petition, &ledger->joining, link) {
         const DeviceAttributes *device = petition->join->device_attributes;
-        if (group_rank(group, device->name) < 0)
-            TRY(group_add(group, device->name, device->incarnation, petition->join->chosen_place, status));
+        if (device_group_rank(group, device->name) < 0)
+            TRY(device_group_add(group, device->name, device->incarnation, petition->join->chosen_place, status));
         if (!petition->join->from_flowd)
             group->generation = 0;
     }
     if (group->size < latest->group_size)
         return 0;
-    TRY(group_finish(group, status));
+    TRY(device_group_finish(group, status));
     ledger->group = g_steal_pointer(&group);
     return 0;
 }
@@ -129,10 +130,10 @@ static int check_join(const CompleteGroupRequest *request, Status *status) {
     if (!g_str_equal(request->device_type, "CPU"))
         return status_set(status, STATUS_UNIMPLEMENTED, "flowd leads only groups of CPUs, which %s is not",
                           request->device_attributes->name);
-    return group_check_size(request->group_size, status);
+    return device_group_check_size(request->group_size, status);
 }
 
-static void join(Leader *leader, Petition *petition) {
+static void join(Registrar *registrar, Petition *petition) {
     const CompleteGroupRequest *request = petition->join;
     STATUS(status);
     STATUS(misfit);
@@ -140,11 +141,11 @@ static void join(Leader *leader, Petition *petition) {
         answer(petition, NULL, -1, &status);
         return;
     }
-    Ledger *ledger = ledger_for(leader, request->group_key);
+    Ledger *ledger = ledger_for(registrar, request->group_key);
     if (ledger->group && check_still_fits(ledger, request, &misfit) < 0) {
-        _unref_ Group *old = object_ref(ledger->group);
+        _unref_ DeviceGroup *old = object_ref(ledger->group);
         forget_group(ledger, &misfit);
-        leader->dissolved(leader->context, old, &misfit);
+        registrar->dissolved(registrar->context, old, &misfit);
     }
     LIST_INSERT_HEAD(&ledger->joining, petition, link);
     if (ledger->group || try_to_form(ledger, request, &status) < 0 || ledger->group)
@@ -168,19 +169,20 @@ static GPtrArray *same_instance(const Ledger *ledger, const CompleteInstanceRequ
 }
 
 /* A stock task asks for each of its devices only if the instance is a broadcast. */
-static bool all_have_come(const Group *group, const GPtrArray *petitions) {
+static bool all_have_come(const DeviceGroup *group, const GPtrArray *petitions) {
     g_autofree bool *present = g_new0(bool, group->size);
     for (size_t i = 0; i < petitions->len; i++) {
         const CompleteInstanceRequest *request = ((Petition *)petitions->pdata[i])->start;
-        int rank = group_rank(group, request->device), task = group->members[rank].task_rank;
+        int rank = device_group_rank(group, request->device), task = group->members[rank].task_rank;
         present[rank] = true;
         if (request->type != COLLECTIVE_BROADCAST)
-            memset(present + group->task_starts[task], true, group_task_size(group, task));
+            memset(present + group->task_starts[task], true, device_group_task_size(group, task));
     }
     return !memchr(present, false, group->size);
 }
 
-static int agree(const Group *group, const GPtrArray *petitions, const char *work, int *source_rank, Status *status) {
+static int agree(const DeviceGroup *group, const GPtrArray *petitions, const char *work, int *source_rank,
+                 Status *status) {
     const CompleteInstanceRequest *latest = ((Petition *)petitions->pdata[0])->start;
     for (size_t i = 0; i < petitions->len; i++) {
         const CompleteInstanceRequest *request = ((Petition *)petitions->pdata[i])->start;
@@ -188,7 +190,7 @@ static int agree(const Group *group, const GPtrArray *petitions, const char *wor
         if (g_strcmp0(work, other) != 0)
             return status_invalid(status, "Mismatch in instance %d of group %d: %s runs %s, but %s runs %s",
                                   latest->instance_key, group->key, latest->device, work, request->device, other);
-        int rank = group_rank(group, request->device);
+        int rank = device_group_rank(group, request->device);
         if (request->is_source && *source_rank >= 0 && *source_rank != rank)
             return status_invalid(status, "Both %s and %s send broadcast %d of group %d", request->device,
                                   group->members[*source_rank].device, latest->instance_key, group->key);
@@ -201,11 +203,11 @@ static int agree(const Group *group, const GPtrArray *petitions, const char *wor
 }
 
 /* The answers wait for all members, so that a mismatch fails every one of them. */
-static int start(Leader *leader, Petition *petition, Status *status) {
+static int start(Registrar *registrar, Petition *petition, Status *status) {
     const CompleteInstanceRequest *request = petition->start;
-    Ledger *ledger = g_hash_table_lookup(leader->ledgers, &request->group_key);
-    Group *group = ledger ? ledger->group : NULL;
-    if (!group || group->generation != request->generation || group_rank(group, request->device) < 0)
+    Ledger *ledger = g_hash_table_lookup(registrar->ledgers, &request->group_key);
+    DeviceGroup *group = ledger ? ledger->group : NULL;
+    if (!group || group->generation != request->generation || device_group_rank(group, request->device) < 0)
         return status_set(status, STATUS_FAILED_PRECONDITION,
                           "%s is not in group %d. Either the leader has restarted, or the group has been formed anew.",
                           request->device, request->group_key);
@@ -234,17 +236,17 @@ static int start(Leader *leader, Petition *petition, Status *status) {
     return 0;
 }
 
-void leader_submit(Leader *leader, Petition *petition) {
+void registrar_submit(Registrar *registrar, Petition *petition) {
     STATUS(status);
     petition->since = g_get_monotonic_time();
     if (petition->join)
-        join(leader, petition);
-    else if (start(leader, petition, &status) < 0)
+        join(registrar, petition);
+    else if (start(registrar, petition, &status) < 0)
         answer(petition, NULL, -1, &status);
 }
 
-void leader_abort(Leader *leader, const AbortGroupRequest *request) {
-    Ledger *ledger = g_hash_table_lookup(leader->ledgers, &request->group_key);
+void registrar_abort(Registrar *registrar, const AbortGroupRequest *request) {
+    Ledger *ledger = g_hash_table_lookup(registrar->ledgers, &request->group_key);
     const Status reason = {(StatusCode)request->code, (char *)request->message};
     if (ledger && request->while_forming)
         answer_all(&ledger->joining, NULL, &reason);
@@ -252,18 +254,18 @@ void leader_abort(Leader *leader, const AbortGroupRequest *request) {
         answer_all(&ledger->starting, NULL, &reason);
 }
 
-void leader_refuse_all(Leader *leader, const Status *reason) {
+void registrar_refuse_all(Registrar *registrar, const Status *reason) {
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, leader->ledgers);
+    g_hash_table_iter_init(&iterator, registrar->ledgers);
     for (Ledger *ledger; g_hash_table_iter_next(&iterator, NULL, (void **)&ledger);) {
         answer_all(&ledger->joining, NULL, reason);
         answer_all(&ledger->starting, NULL, reason);
     }
 }
 
-void leader_visit(Leader *leader, void (*visit)(void *context, const Petition *petition), void *context) {
+void registrar_visit(Registrar *registrar, void (*visit)(void *context, const Petition *petition), void *context) {
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, leader->ledgers);
+    g_hash_table_iter_init(&iterator, registrar->ledgers);
     const Petition *petition;
     for (Ledger *ledger; g_hash_table_iter_next(&iterator, NULL, (void **)&ledger);) {
         LIST_FOREACH (petition, &ledger->joining, link)
