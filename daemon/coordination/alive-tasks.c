@@ -20,6 +20,8 @@ static void round_remove(Group *group, AliveRound *round) {
 }
 
 static void try_to_finish(Group *group, AliveRound *round) {
+    if (!round->tasks && (int)g_hash_table_size(round->asked) < group->n_connected)
+        return;
     g_autoptr(GArray) alive = g_array_new(FALSE, FALSE, sizeof(int));
     FOR_EACH_IN_SET (task, group, round->tasks) {
         const MemberView *view = &group->members[task].view;

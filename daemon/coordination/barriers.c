@@ -161,6 +161,8 @@ static int check_room_for_barrier(const Group *group, const char *id, const GArr
 
 static int join(Group *group, Barrier *barrier, const BarrierCall *call, GArray *tasks, Waiter *waiter,
                 Status *status) {
+    if (call->counter == INT64_MAX)
+        return status_invalid(status, "The counter of the barrier %s is too large", call->id);
     TRY(group_check_room_to_wait(group, status));
     if (!barrier || (!barrier->arrivals && call->counter == barrier->counter + 1)) {
         barrier = barrier ?: barrier_add(group, call->id, tasks);
@@ -185,6 +187,11 @@ static int join(Group *group, Barrier *barrier, const BarrierCall *call, GArray 
         group_answer(group, waiter, &answer);
     }
     return 0;
+}
+
+bool barrier_is_open(const Group *group, const char *id) {
+    const Barrier *barrier = g_hash_table_lookup(group->barriers, id);
+    return barrier && barrier->arrivals;
 }
 
 static int check_id(const char *id, Status *status) {

@@ -17,6 +17,7 @@ typedef struct Member {
     MemberView view;
     int64_t last_heard;
     bool hung_up;  /* Its poll was cut off or the leader restarted, and it has not been heard since. */
+    bool restored; /* `hung_up` is only a guess, made at a restart. */
     bool rejoined; /* It took the place of another process, so it does not know the barriers' counters. */
     GBytes *devices;
     Waiters poll;
@@ -94,6 +95,9 @@ void members_finish_shutdown(Group *group, const Status *outcome);
 /* registration.c */
 void newcomers_admit(Group *group);
 void newcomers_expire(Group *group);
+/* Gives the place of a silent task to the process that waits for it, if the job is still starting. The job was then run
+ * again after a crash, and the other newcomers have taken the places that were never filled. */
+bool newcomer_takes_over(Group *group, int task);
 
 /* alive-tasks.c */
 void alive_rounds_settle(Group *group);
@@ -109,5 +113,6 @@ void barriers_init(Group *group);
 int barrier_join_own(Group *group, const char *id, int task, int64_t timeout, Waiter *waiter, Status *status);
 void barriers_lose_task(Group *group, int task, const char *what_happened);
 void barriers_expire(Group *group);
+bool barrier_is_open(const Group *group, const char *id);
 int barrier_restore(Group *group, const char *id, GBytes *value, Status *status);
 int barrier_restore_arrival(Group *group, GBytes *value, Status *status);

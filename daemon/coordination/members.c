@@ -11,7 +11,7 @@ void member_set_state(Group *group, int task, MemberState state, const Status *e
     if (error)
         status_copy(&member->view.error, error);
     member->last_heard = group->now;
-    member->hung_up = false;
+    member->hung_up = member->restored = false;
     group->version++;
     record_save_member(group, task);
 }
@@ -32,7 +32,9 @@ static void spread(Group *group, int source, bool reported, const Status *error)
     record_save_generation(group);
     FOR_EACH_TASK (task, group) {
         Member *member = &group->members[task];
-        if (LIST_EMPTY(&member->poll) && member->view.state == MEMBER_CONNECTED && group->hooks.push_error)
+        /* A newcomer has the task's address now, and this error is not its job's. */
+        if (LIST_EMPTY(&member->poll) && LIST_EMPTY(&member->newcomer.call) && member->view.state == MEMBER_CONNECTED &&
+            group->hooks.push_error)
             group->hooks.push_error(group->hooks.context, task, source, reported, error);
         group_answer_all(group, &member->poll, &(Answer){error});
     }
@@ -53,7 +55,8 @@ void members_expire(Group *group) {
     g_autoptr(GArray) silent = g_array_new(FALSE, FALSE, sizeof(int));
     FOR_EACH_TASK (task, group)
         if (group->members[task].view.state == MEMBER_CONNECTED &&
-            group->now - group->members[task].last_heard > group->policy.heartbeat_timeout)
+            group->now - group->members[task].last_heard > group->policy.heartbeat_timeout &&
+            !newcomer_takes_over(group, task))
             g_array_append_val(silent, task);
     if (!silent->len)
         return;
@@ -86,6 +89,15 @@ static bool has_just_left(const Group *group, const Member *member) {
            group->now - member->last_heard <= group->policy.heartbeat_timeout;
 }
 
+/* Shows that the job is live, which a task's replacement may be waiting for. */
+static void note_present(Group *group, Member *member) {
+    if (!member->hung_up)
+        return;
+    member->hung_up = member->restored = false;
+    newcomers_admit(group);
+    group_settle(group);
+}
+
 int group_heartbeat(Group *group, int task, uint64_t incarnation, Status *status) {
     Member *member = &group->members[task];
     TRY(group_check_incarnation(group, task, incarnation, status));
@@ -93,7 +105,7 @@ int group_heartbeat(Group *group, int task, uint64_t incarnation, Status *status
         return 0;
     TRY(check_connected(group, task, STATUS_INVALID_ARGUMENT, status));
     member->last_heard = group->now;
-    member->hung_up = false;
+    note_present(group, member);
     return 0;
 }
 
@@ -127,10 +139,10 @@ int group_poll_for_error(Group *group, int task, Waiter *waiter, Status *status)
     TRY(check_connected(group, task, STATUS_FAILED_PRECONDITION, status));
     TRY(group_check_room_to_wait(group, status));
     group_fail_all(group, &member->poll, STATUS_CANCELLED, "The task has polled again");
-    member->hung_up = false;
     waiter->withdrawn = on_poll_withdrawn;
     waiter->place = member;
     group_hold(group, waiter, &member->poll);
+    note_present(group, member);
     return 0;
 }
 
@@ -194,6 +206,10 @@ int group_wait_for_all(Group *group, int task, const void *devices, size_t size,
     Member *member = &group->members[task];
     TRY(check_connected(group, task, STATUS_FAILED_PRECONDITION, status));
     if (!member->devices) {
+        if (size > group->policy.limits.value_bytes)
+            return status_set(status, STATUS_RESOURCE_EXHAUSTED,
+                              "The devices of %s have %zu bytes, and the limit is %zu", group->names[task], size,
+                              group->policy.limits.value_bytes);
         TRY(group_check_room(group, size, status));
         group->bytes += size;
         member->devices = g_bytes_new(devices, size);

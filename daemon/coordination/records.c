@@ -84,7 +84,8 @@ static int restore_member(Group *group, GBytes *value, Status *status) {
     if (task < 0 || task >= group->size || state < MEMBER_DISCONNECTED || state > MEMBER_ERROR)
         return status_set(status, STATUS_DATA_LOSS, "A task's record makes no sense");
     Member *member = &group->members[task];
-    *member = (Member){{state, incarnation, recoverable}, group->now, .hung_up = true, .rejoined = rejoined};
+    *member = (Member){
+        {state, incarnation, recoverable}, group->now, .hung_up = true, .restored = true, .rejoined = rejoined};
     if (code)
         status_format(&member->view.error, code, "%s", message);
     group->n_connected += state == MEMBER_CONNECTED;

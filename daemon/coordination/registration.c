@@ -18,14 +18,16 @@ static bool anyone_is_present(const Group *group) {
     return false;
 }
 
-static bool may_join(const Group *group, const Member *member) {
+/* `job_is_live` is anyone_is_present(), which is too slow to ask for each task. */
+static bool may_join(const Group *group, const Member *member, bool job_is_live) {
     if (group->error.code)
         return false;
     if (member->view.incarnation == member->newcomer.incarnation && member->view.state == MEMBER_DISCONNECTED)
         return true;
     if (!member->view.incarnation && !group->policy.register_together)
         return true;
-    return member->view.recoverable && !is_present(member) && anyone_is_present(group);
+    bool is_vacant = member->view.state != MEMBER_CONNECTED || (member->hung_up && !member->restored);
+    return member->view.recoverable && is_vacant && job_is_live;
 }
 
 static void admit(Group *group, int task) {
@@ -68,10 +70,29 @@ static bool admit_as_generation(Group *group) {
 }
 
 void newcomers_admit(Group *group) {
-    if (group->n_newcomers && !admit_as_generation(group))
-        FOR_EACH_TASK (task, group)
-            if (has_newcomer(&group->members[task]) && may_join(group, &group->members[task]))
-                admit(group, task);
+    if (!group->n_newcomers || admit_as_generation(group))
+        return;
+    bool job_is_live = anyone_is_present(group);
+    FOR_EACH_TASK (task, group)
+        if (has_newcomer(&group->members[task]) && may_join(group, &group->members[task], job_is_live)) {
+            admit(group, task);
+            job_is_live = true;
+        }
+}
+
+bool newcomer_takes_over(Group *group, int task) {
+    Member *member = &group->members[task];
+    if (group->error.code || !has_newcomer(member) || !barrier_is_open(group, ALL_TASKS_BARRIER))
+        return false;
+    if (member->devices) {
+        group->bytes -= g_bytes_get_size(member->devices);
+        g_clear_pointer(&member->devices, g_bytes_unref);
+        g_autofree char *number = g_strdup_printf("%d", task);
+        record_save(group, RECORD_DEVICES, number, NULL);
+    }
+    member->view.recoverable = true; /* So that its arrivals are taken back and fail no barrier. admit() resets it. */
+    admit(group, task);
+    return true;
 }
 
 int group_register(Group *group, int task, uint64_t incarnation, bool recoverable, int64_t deadline, Waiter *waiter,
@@ -93,7 +114,7 @@ int group_register(Group *group, int task, uint64_t incarnation, bool recoverabl
     member->newcomer.deadline = deadline;
     waiter->is_newcomer = true;
     group_hold(group, waiter, &member->newcomer.call);
-    if (!admit_as_generation(group) && may_join(group, member))
+    if (!admit_as_generation(group) && may_join(group, member, member->view.recoverable && anyone_is_present(group)))
         admit(group, task);
     if (has_newcomer(member) && is_present(member) && group->n_newcomers == 1)
         group_note(group, "A second process waits to be %s, and the running job is left alone", group->names[task]);

@@ -98,6 +98,8 @@ static int create(Store *store, Status *status) {
                         APPLICATION_ID, STORE_SCHEMA_VERSION);
     TRY(execute(store, schema, status));
     sqlite3_close(g_steal_pointer(&store->db));
+    g_autofree char *log = g_strconcat(store->path, "-wal", NULL);
+    unlink(log); /* SQLite would replay that of a deleted file into the new one. */
     if (rename(draft, store->path) < 0)
         return status_set(status, STATUS_DATA_LOSS, "%s", g_strerror(errno));
     TRY(open_file(store, store->path, 0, status));

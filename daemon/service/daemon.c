@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "common/memory.h"
 #include "daemon/collective/collectives.h"
@@ -45,7 +46,7 @@ int daemon_configure(Daemon *daemon, Status *status) {
 
 static int start_coordination(Daemon *daemon, Status *status) {
     const CoordinationSettings *settings = &daemon->settings.coordination;
-    if (settings->jax_processes && !daemon->state_dir.path)
+    if (settings->jax_processes && (!daemon->state_dir.path || access(daemon->state_dir.path, W_OK) < 0))
         return status_set(status, STATUS_FAILED_PRECONDITION, "--jax-processes needs a writable --state-dir");
     daemon->leader = leader_new(daemon->state_dir.path);
     tf_coordination_add(daemon->leader, daemon->server, settings, daemon->task);

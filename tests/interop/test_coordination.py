@@ -23,12 +23,18 @@ def task(number, index):
 
 def leader(directory, *flags, port=None, wrapper=()):
     port = port or free_port()
-    cluster = f"ps|127.0.0.1:{port},worker|127.0.0.1:1;127.0.0.1:2"
+    cluster = f"ps|127.0.0.1:{port},worker|127.0.0.1:{free_port()};127.0.0.1:{free_port()}"
     return Flowd(directory, *flags, cluster=cluster, job="ps", port=port, wrapper=wrapper)
 
 
 def state_file(directory, server):
     return directory / f"state-{server.port}" / "coordination.db"
+
+
+def wait_for_result(call, seconds):
+    with contextlib.suppress(grpc.FutureTimeoutError):
+        return call.result(seconds) is not None
+    return False
 
 
 class Client(wire.Service):
@@ -40,6 +46,12 @@ class Client(wire.Service):
 
     def register(self, index, incarnation):
         return self("RegisterTask", fixed(3, incarnation), task(5, index))[1]
+
+    def register_later(self, index, incarnation):
+        return self.later("RegisterTask", fixed(3, incarnation), task(5, index))
+
+    def beat(self, index, incarnation):
+        return self.error("Heartbeat", fixed(3, incarnation), task(4, index))[0]
 
     def put(self, key, value):
         return self.error("InsertKeyValue", field(1, field(1, key) + field(2, value)))
@@ -102,6 +114,52 @@ def test_watch_poll_reset_and_a_second_run(tmp_path):
         server.process.terminate()
         assert waiting.exception().code() == grpc.StatusCode.UNAVAILABLE
         assert server.process.wait() == 0
+
+
+def test_a_rerun_after_a_crash_during_start_up(tmp_path):
+    with leader(tmp_path, "--heartbeat-timeout=1") as server, Client(server) as client:
+        client.register(0, 1)
+        client.register(1, 12)
+        successor, waiting = client.register_later(0, 11), client.later("WaitForAllTasks", task(5, 1))
+        wait_until(lambda: client.beat(1, 12) != "OK" or successor.done())
+        client("WaitForAllTasks", task(5, 0))
+        assert waiting.exception() is None
+
+
+def test_recoverable_tasks_after_a_restart(tmp_path):
+    def after_restart(directory, first_run):
+        directory.mkdir()
+        with leader(directory, "--recoverable-tasks") as server, Client(server) as client:
+            client.register(0, 1)
+            client.register(1, 2)
+            first_run(client)
+            server.kill()
+        return leader(directory, "--recoverable-tasks", port=server.port)
+
+    with after_restart(tmp_path / "healthy", lambda _: None) as server, Client(server) as client:
+        client.beat(0, 1)
+        stray = client.register_later(1, 99)
+        assert not wait_for_result(stray, 0.5) and client.beat(1, 2) == "OK"
+        stray.cancel()
+
+    def fail_one(client):
+        client("ReportErrorToService", field(1, 13), field(2, "broken"), task(5, 1))
+
+    with after_restart(tmp_path / "failed", fail_one) as server, Client(server) as client:
+        replacement = client.register_later(1, 99)
+        assert not wait_for_result(replacement, 0.3)
+        client.beat(0, 1)
+        assert wait_for_result(replacement, 10)
+
+
+def test_the_log_of_a_deleted_state_file_is_not_replayed(tmp_path):
+    with leader(tmp_path) as server, Client(server) as client:
+        for number in range(60):
+            client.put(f"key{number}", "v" * 100_000)
+        server.kill()
+    state_file(tmp_path, server).unlink()
+    with leader(tmp_path, port=server.port) as server, Client(server) as client:
+        assert client.put("new", "value")[0] == "OK"
 
 
 def test_nothing_acknowledged_is_lost_to_a_kill(tmp_path):
