@@ -54,6 +54,15 @@ def wait_until(condition, seconds=20):
     return result
 
 
+@contextlib.contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
 class Flowd:
     """One flowd process. Leaving the `with` block checks that it stops cleanly."""
 

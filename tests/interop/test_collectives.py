@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import signal
 import subprocess
 import sys
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from clusters import Cluster, control_flow
-from harness import BUILD, assert_same, random_array, wait_until
+from harness import BUILD, assert_same, frozen, random_array, wait_until
 
 ops = tf.raw_ops
 MERGES = {"Add": np.add, "Mul": np.multiply, "Min": np.minimum, "Max": np.maximum}
@@ -410,11 +409,8 @@ def test_a_member_that_restarts_between_steps(tmp_path):
 def test_a_frozen_member_is_given_up_on(tmp_path):
     with Workers(tmp_path, ["flowd"] * 2, "--peer-timeout=1") as workers:
         workers.assert_works()
-        workers.worker[1].process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(workers.worker[1]):
             assert_all_fail(workers.errors(lambda _: reduce(1, 2, 1), [0]), tf.errors.UnavailableError, task_name(1))
-        finally:
-            workers.worker[1].process.send_signal(signal.SIGCONT)
         workers.assert_works()
 
 

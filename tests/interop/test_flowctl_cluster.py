@@ -4,14 +4,13 @@ import concurrent.futures
 import contextlib
 import json
 import re
-import signal
 import threading
 
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from clusters import Cluster
-from harness import Flowd, assert_same, random_array, wait_until
+from harness import Flowd, assert_same, frozen, random_array, wait_until
 from test_flowctl import assert_fails
 
 PS0, PS1, WORKER = (f"/job:{job}/replica:0/task:{task}" for job, task in [("ps", 0), ("ps", 1), ("worker", 0)])
@@ -39,15 +38,6 @@ def repeatedly(session, fetch):
     finally:
         stop.set()
         running.result(30)
-
-
-@contextlib.contextmanager
-def frozen(task):
-    task.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        task.process.send_signal(signal.SIGCONT)
 
 
 def step_with_cause(task, pattern):

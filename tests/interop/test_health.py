@@ -8,7 +8,7 @@ import sys
 import pytest
 import wire
 from clusters import Cluster
-from harness import wait_until
+from harness import frozen, wait_until
 
 SERVING, NOT_SERVING, SERVICE_UNKNOWN = ({1: [number]} for number in (1, 2, 3))
 
@@ -62,9 +62,6 @@ def test_check_says_not_serving_while_the_task_stops(tmp_path):
         with health(worker.address) as service, wire.master(worker.address) as master:
             assert service("Check") == SERVING
             master("CreateSession", wire.field(1, b""))
-            ps.process.send_signal(signal.SIGSTOP)
-            try:
+            with frozen(ps):
                 worker.process.send_signal(signal.SIGTERM)
                 wait_until(lambda: service("Check") == NOT_SERVING)
-            finally:
-                ps.process.send_signal(signal.SIGCONT)

@@ -1,24 +1,13 @@
 """Peers that are down, restarted, frozen or only busy."""
 
 import concurrent.futures
-import contextlib
-import signal
 
 import pytest
 import tensorflow.compat.v1 as tf
 from clusters import Cluster
-from harness import wait_until
+from harness import frozen, wait_until
 
 PS_NAME = "/job:ps/replica:0/task:0"
-
-
-@contextlib.contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
 
 
 def counter_on_ps():
