@@ -19,6 +19,7 @@ include kernels/Makefile.inc
 include daemon/Makefile.inc
 include daemon/bus/Makefile.inc
 include daemon/coordination/Makefile.inc
+include daemon/eager/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include units/Makefile.inc

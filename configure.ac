@@ -38,6 +38,10 @@ FLOWD_REQUIRE_LIBRARY([acl], [acl_set_fd])
 FLOWD_REQUIRE_LIBRARY([isal], [crc32_iscsi])
 FLOWD_REQUIRE_LIBRARY([pcre2-8], [pcre2_compile_8])
 FLOWD_REQUIRE_LIBRARY([png], [png_image_write_to_memory])
+FLOWD_REQUIRE_LIBRARY([jpeg], [jpeg_mem_src])
+FLOWD_REQUIRE_LIBRARY([z], [inflate])
+# util::Fingerprint64; the library has no C names.
+FLOWD_REQUIRE_LIBRARY([farmhash], [_ZN4util13Fingerprint64EPKcm])
 # Loaded at run time, by a task that serves metrics.
 FLOWD_REQUIRE_LIBRARY([microhttpd], [MHD_start_daemon])
 

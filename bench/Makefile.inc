@@ -1,4 +1,4 @@
-EXTRA_DIST += bench/__main__.py bench/control.py bench/coordination.py bench/graphs.py bench/stock_server.py bench/workloads.py
+EXTRA_DIST += $(wildcard $(srcdir)/bench/*.py)
 
 noinst_PROGRAMS = bench/coordination-load
 bench_coordination_load_SOURCES = bench/coordination-load.c

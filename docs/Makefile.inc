@@ -1,1 +1,1 @@
-EXTRA_DIST += docs/architecture.md docs/checkpoints.md docs/compatibility.md docs/coordination.md docs/performance.md
+EXTRA_DIST += $(wildcard $(srcdir)/docs/*.md)

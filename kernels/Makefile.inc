@@ -19,12 +19,18 @@ kernel_libs = -lm
 
 include kernels/array/Makefile.inc
 include kernels/collections/Makefile.inc
+include kernels/data/Makefile.inc
 include kernels/dnn/Makefile.inc
+include kernels/image/Makefile.inc
 include kernels/io/Makefile.inc
+include kernels/lookup/Makefile.inc
 include kernels/math/Makefile.inc
 include kernels/nn/Makefile.inc
+include kernels/parse/Makefile.inc
+include kernels/ragged/Makefile.inc
 include kernels/random/Makefile.inc
 include kernels/reduce/Makefile.inc
+include kernels/sparse/Makefile.inc
 include kernels/state/Makefile.inc
 include kernels/strings/Makefile.inc
 include kernels/summary/Makefile.inc
