@@ -14,6 +14,15 @@ Tensor *tensor_zeros(DType dtype, const Shape *shape, Status *status) {
     return zeros;
 }
 
+/* The items before this one are a ragged tensor's row splits, which arithmetic leaves as they are. */
+static int64_t first_value(const Variant *variant) {
+    return variant->kind == VARIANT_RAGGED ? variant->items.count - 1 : 0;
+}
+
+static bool same_splits(const Tensor *a, const Tensor *b) {
+    return tensor_bytes(a) == tensor_bytes(b) && memcmp(a->data, b->data, tensor_bytes(a)) == 0;
+}
+
 static Tensor *zeros_like(const Tensor *source, int depth, Status *status) {
     _cleanup_(tensor_unrefp) Tensor *zeros = tensor_zeros(source->dtype, &source->shape, status);
     for (int64_t i = 0; zeros && source->dtype == DT_VARIANT && i < source->count; i++) {
@@ -25,7 +34,9 @@ static Tensor *zeros_like(const Tensor *source, int depth, Status *status) {
         if (!variant || variant_check_depth(depth, status) < 0 ||
             items_resize(&variant->items, model->items.count, status) < 0)
             return NULL;
-        for (int64_t j = 0; j < model->items.count; j++)
+        for (int64_t j = 0; j < first_value(model); j++)
+            items_set(&variant->items, j, model->items.at[j]);
+        for (int64_t j = first_value(model); j < model->items.count; j++)
             if (model->items.at[j] && !(variant->items.at[j] = zeros_like(model->items.at[j], depth + 1, status)))
                 return NULL;
     }
@@ -47,6 +58,9 @@ static int accumulate_variant(Tensor *sums, int64_t index, Variant *term, int de
         return status_invalid(status, "Trying to add two %s with different lengths: %" PRId64 " and %" PRId64,
                               sum->kind == VARIANT_LIST ? "lists of tensors" : "optionals", sum->items.count,
                               term->items.count);
+    for (int64_t i = 0; i < first_value(sum); i++)
+        if (!same_splits(sum->items.at[i], term->items.at[i]))
+            return status_invalid(status, "Trying to add two ragged tensors with different row_splits");
     if (sum->object.refs > 1) {
         _unref_ Variant *copy = variant_new(sum->kind, &sum->spec, status);
         if (!copy)
@@ -55,7 +69,7 @@ static int accumulate_variant(Tensor *sums, int64_t index, Variant *term, int de
         tensor_set_object(sums, index, sum = g_steal_pointer(&copy));
     }
     TRY(shape_refine(&sum->spec.element_shape, &term->spec.element_shape, status));
-    for (int64_t i = 0; i < sum->items.count; i++)
+    for (int64_t i = first_value(sum); i < sum->items.count; i++)
         if (term->items.at[i])
             TRY(accumulate(&sum->items.at[i], term->items.at[i], depth + 1, status));
     return 0;

@@ -8,13 +8,17 @@
 #include "kernels/tensor-proto.h"
 
 static const char *const type_names[] = {
-    [VARIANT_LIST] = "tensorflow::TensorList", [VARIANT_OPTIONAL] = "tensorflow::data::Optional"};
+    [VARIANT_LIST] = "tensorflow::TensorList",
+    [VARIANT_OPTIONAL] = "tensorflow::data::Optional",
+    [VARIANT_TENSOR] = "tensorflow::Tensor",
+    [VARIANT_RAGGED] = "RaggedTensorVariant",
+};
 
 /* Variants nest by way of the tensor codec. */
 static _Thread_local int depth;
 
 static int malformed(Status *status) {
-    return status_invalid(status, "The encoding of a list or an optional is malformed");
+    return status_invalid(status, "The encoding of a variant is malformed");
 }
 
 static Tensor *decode_tensor(ProtobufCBinaryData bytes, Status *status) {
@@ -71,10 +75,12 @@ int variant_decode(Tensor *tensor, int64_t index, const uint8_t *data, size_t si
         return -1;
     if (!*proto->type_name)
         return 0;
-    VariantKind kind = g_str_equal(proto->type_name, type_names[VARIANT_LIST]) ? VARIANT_LIST : VARIANT_OPTIONAL;
-    if (!g_str_equal(proto->type_name, type_names[kind]))
+    VariantKind kind = 0;
+    while (kind < G_N_ELEMENTS(type_names) && g_strcmp0(proto->type_name, type_names[kind]) != 0)
+        kind++;
+    if (kind == G_N_ELEMENTS(type_names))
         return status_set(status, STATUS_UNIMPLEMENTED, "flowd cannot read a variant of type %s", proto->type_name);
-    if (proto->metadata.len == 0)
+    if (kind <= VARIANT_OPTIONAL ? proto->metadata.len == 0 : proto->n_tensors == 0)
         return malformed(status);
     ITEMS(set);
     TRY(items_resize(&set, (int64_t)proto->n_tensors, status));
@@ -131,7 +137,7 @@ static int encode(const Variant *variant, Tensor *strings, int64_t index, Status
         if (items->at[i])
             TRY(encode_tensor(items->at[i], &proto.tensors[proto.n_tensors++], &arena, status));
     uint8_t has_value = items->count > 0;
-    proto.metadata = (ProtobufCBinaryData){1, &has_value};
+    proto.metadata = (ProtobufCBinaryData){variant->kind == VARIANT_OPTIONAL, &has_value};
     if (variant->kind == VARIANT_LIST)
         TRY(encode_list_metadata(variant, items->count - proto.n_tensors, &proto.metadata, &arena, status));
     String *string = string_new(NULL, protobuf_c_message_get_packed_size(&proto.base), status);

@@ -15,7 +15,12 @@ Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status) {
 }
 
 Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status) {
-    static const char *const names[] = {[VARIANT_LIST] = "a list", [VARIANT_OPTIONAL] = "an optional"};
+    static const char *const names[] = {
+        [VARIANT_LIST] = "a list",
+        [VARIANT_OPTIONAL] = "an optional",
+        [VARIANT_TENSOR] = "a tensor",
+        [VARIANT_RAGGED] = "a ragged tensor",
+    };
     Variant *variant = tensor_object(tensor, index);
     if (variant && variant->kind == kind)
         return variant;

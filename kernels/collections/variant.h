@@ -1,4 +1,5 @@
-/* The element of a DT_VARIANT tensor: a list or an optional. Whoever holds the only reference may change it. */
+/* The element of a DT_VARIANT tensor: a list, an optional or the like. Whoever holds the only reference may change it.
+ */
 #pragma once
 
 #include "kernels/collections/items.h"
@@ -7,7 +8,12 @@
 /* How deeply variants may nest for work that visits all their contents: adding, zeroing, encoding and decoding. */
 #define VARIANT_MAX_DEPTH 32
 
-typedef enum VariantKind { VARIANT_LIST, VARIANT_OPTIONAL } VariantKind;
+typedef enum VariantKind {
+    VARIANT_LIST,
+    VARIANT_OPTIONAL,
+    VARIANT_TENSOR, /* One item. Three such variants are a serialised sparse tensor. */
+    VARIANT_RAGGED, /* The row splits, outermost first, and then the values. */
+} VariantKind;
 
 typedef struct ListSpec {
     DType dtype;
@@ -22,7 +28,7 @@ typedef struct Variant {
     ListSpec spec;
 } Variant;
 
-/* It has no items. `spec` is NULL for an optional. */
+/* It has no items. `spec` is NULL unless it is a list. */
 Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status);
 /* Element `index` of a DT_VARIANT tensor, borrowed. */
 Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status);
