@@ -1,3 +1,5 @@
+protos += proto/export.proto
+
 bin_PROGRAMS += flowctl
 flowctl_SOURCES = \
 	ctl/array.c ctl/array.h \
@@ -11,6 +13,9 @@ flowctl_SOURCES = \
 	ctl/npy.c ctl/npy.h \
 	ctl/npy-header.c ctl/npy-header.h \
 	ctl/output.c ctl/output.h \
+	ctl/saved-model.c ctl/saved-model.h \
+	ctl/session.c ctl/session.h \
+	ctl/signature.c ctl/signature.h \
 	ctl/transport.h \
 	ctl/transport-bus.c \
 	ctl/transport-grpc.c \

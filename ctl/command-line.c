@@ -24,6 +24,9 @@ static const struct {
     [OPTION_HELP] = {"help", 'h', NULL, "Show this help, or that of a command"},
     [OPTION_VERSION] = {"version", 0, NULL, "Show the version"},
     [OPTION_GRAPH] = {"graph", 0, "FILE", "The graph, as a binary GraphDef"},
+    [OPTION_SAVED_MODEL] = {"saved-model", 0, "DIR", "Load this SavedModel, from a data directory of the task"},
+    [OPTION_TAGS] = {"tags", 0, "TAG,...", "Which of its graphs; by default the only one, or 'serve'"},
+    [OPTION_SIGNATURE] = {"signature", 0, "NAME", "Run this signature, and call tensors by its names"},
     [OPTION_FEED] = {"feed", 0, "TENSOR=FILE", "Feed a tensor from a .npy file (repeatable)"},
     [OPTION_FETCH] = {"fetch", 0, "TENSOR[=FILE]", "Print a tensor, or save it as .npy (repeatable)"},
     [OPTION_TARGET] = {"target", 0, "NODE", "Run a node for its effect (repeatable)"},
@@ -82,6 +85,9 @@ static int store(CommandLine *line, Option option, char *value, Status *status) 
     case OPTION_INSTANCE: line->instance = value; break;
     case OPTION_DEVICE: line->device = value; break;
     case OPTION_GRAPH: line->graph = value; break;
+    case OPTION_SAVED_MODEL: line->saved_model = value; break;
+    case OPTION_TAGS: line->tags = value; break;
+    case OPTION_SIGNATURE: line->signature = value; break;
     case OPTION_FEED: return add_binding(line->feeds, option, value, status);
     case OPTION_FETCH: return add_binding(line->fetches, option, value, status);
     case OPTION_TARGET: g_ptr_array_add(line->targets, value); break;

@@ -17,6 +17,9 @@ typedef enum Option {
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_GRAPH,
+    OPTION_SAVED_MODEL,
+    OPTION_TAGS,
+    OPTION_SIGNATURE,
     OPTION_FEED,
     OPTION_FETCH,
     OPTION_TARGET,
@@ -35,7 +38,7 @@ typedef uint32_t OptionSet;
 /* Starts as {0}. The strings are argv's. */
 typedef struct CommandLine {
     OptionSet given;
-    const char *instance, *host, *graph, *device;
+    const char *instance, *host, *graph, *saved_model, *tags, *signature, *device;
     TlsFiles tls;
     double timeout_seconds;
     double seconds; /* 0 unless given, like `steps`. */

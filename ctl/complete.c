@@ -13,9 +13,13 @@ static const struct {
     VerbHandler *lister;
     const char *list, *key;
 } sources[] = {
-    {"HANDLE", verb_session_list, "sessions", "handle"},      {"ID", verb_step_list, "running", "id"},
-    {"GROUP", verb_collective_list, "pending", "group"},      {"INSTANCE", verb_collective_list, "pending", "instance"},
-    {"CONTAINER", verb_container_list, "containers", "name"}, {"NAME", verb_container_show, "resources", "name"},
+    {"HANDLE", verb_session_list, "sessions", "handle"},
+    {"ID", verb_step_list, "running", "id"},
+    {"GROUP", verb_collective_list, "pending", "group"},
+    {"INSTANCE", verb_collective_list, "pending", "instance"},
+    {"CONTAINER", verb_container_list, "containers", "name"},
+    {"NAME", verb_container_show, "resources", "name"},
+    {"SIGNATURE", verb_session_signatures, "signatures", "signature"},
 };
 
 static void offer(const char *candidate, const char *typed) {
@@ -82,6 +86,9 @@ void complete(int argc, char **argv) {
         offer_instances(typed);
         return;
     }
+    bool wants_signature = g_str_equal(previous, "--signature");
+    if (wants_signature)
+        argv[--argc] = NULL;
     /* This fails if the word is the value of an option, among other things. */
     STATUS(ignored);
     _cleanup_(command_line_clear) CommandLine line = {0};
@@ -89,7 +96,13 @@ void complete(int argc, char **argv) {
         return;
     const Verb *verb = NULL;
     verb_find(&line, &verb, &ignored);
-    if (typed[0] == '-')
+    ARENA(arena);
+    if (wants_signature && verb && line.n_words > verb_count_words(verb))
+        offer_from_task("SIGNATURE", (Invocation){&line, line.words + verb_count_words(verb), 1, .arena = &arena},
+                        typed);
+    else if (wants_signature)
+        return;
+    else if (typed[0] == '-')
         offer_options(OPTIONS_COMMON | (verb ? verb->options : 0), typed);
     else if (verb)
         offer_argument(verb, &line, typed);

@@ -1,7 +1,8 @@
 /* The verbs that begin and end sessions. */
 #include "ctl/file.h"
-#include "ctl/verb.h"
-#include "proto/master.pb-c.h"
+#include "ctl/json.h"
+#include "ctl/saved-model.h"
+#include "ctl/session.h"
 
 #define GRAPH_DEF_NODE_FIELD 1
 
@@ -27,10 +28,16 @@ static int read_graph(const char *path, Arena *arena, GraphDef **ret, Status *st
 }
 
 int verb_session_create(Invocation *invocation, Status *status) {
-    static const Method method = {SERVICE_MASTER, "CreateSession", &create_session_response__descriptor};
-    CreateSessionRequest request = CREATE_SESSION_REQUEST__INIT;
-    TRY(read_graph(invocation->options->graph, invocation->arena, &request.graph_def, status));
-    return invocation_report(invocation, &method, &request.base, status);
+    const CommandLine *options = invocation->options;
+    GraphDef *graph = NULL;
+    if (options->graph)
+        TRY(read_graph(options->graph, invocation->arena, &graph, status));
+    const char *handle = graph ? session_open(invocation, graph, NULL, status)
+                               : saved_model_load(invocation, options->saved_model, options->tags, status);
+    if (!handle)
+        return -1;
+    invocation->result = json_pack("{so}", "session_handle", json_from_text(handle));
+    return 0;
 }
 
 int verb_session_close(Invocation *invocation, Status *status) {

@@ -21,12 +21,14 @@ const Verb verbs[] = {
     {"ops", "", "List the ops that the task can run", 0, 0, verb_ops},
     {"session list", "", "List the open sessions", 0, 0, verb_session_list},
     {"session show", "HANDLE", "Show a session's plans and blocked ops", 1, 1, verb_session_show},
-    {"session create", "--graph FILE", "Open a session and print its handle", 0, 0, verb_session_create,
-     .changes = true, .options = OPTION(GRAPH), .needs_one_of = OPTION(GRAPH), .may_take_long = true,
-     .only_key = "session_handle"},
+    {"session signatures", "HANDLE", "List the inputs and outputs of a loaded SavedModel", 1, 1,
+     verb_session_signatures},
+    {"session create", "OPTION...", "Load a graph or SavedModel, and print the handle", 0, 0, verb_session_create,
+     .changes = true, .options = OPTION(GRAPH) | OPTION(SAVED_MODEL) | OPTION(TAGS),
+     .needs_one_of = OPTION(GRAPH) | OPTION(SAVED_MODEL), .may_take_long = true, .only_key = "session_handle"},
     {"session run", "HANDLE OPTION...", "Run a step, with .npy files in and out", 1, 1, verb_session_run,
-     .changes = true, .options = OPTION(FEED) | OPTION(FETCH) | OPTION(TARGET) | OPTION(REPEAT),
-     .needs_one_of = OPTION(FETCH) | OPTION(TARGET), .may_take_long = true},
+     .changes = true, .options = OPTION(SIGNATURE) | OPTION(FEED) | OPTION(FETCH) | OPTION(TARGET) | OPTION(REPEAT),
+     .needs_one_of = OPTION(SIGNATURE) | OPTION(FETCH) | OPTION(TARGET), .may_take_long = true},
     {"session close", "HANDLE", "Close a session and cancel its steps", 1, 1, verb_session_close, .changes = true},
     {"session reset", "[CONTAINER...]", "Close all sessions and empty containers", 0, ANY, verb_session_reset,
      .changes = true},
@@ -80,6 +82,8 @@ int verb_check_usage(const Verb *verb, const CommandLine *line, Status *status) 
             g_string_append_printf(names, "%s--%s", names->len > 0 ? " or " : "", options_first_name(rest));
         return status_invalid(status, "'%s' needs %s", verb->name, names->str);
     }
+    if (line->graph && (line->saved_model || line->tags))
+        return status_invalid(status, "--graph does not go with --%s", line->saved_model ? "saved-model" : "tags");
     if (line->host && line->instance)
         return status_invalid(status, "Give either --host or --instance");
     if (!line->host && tls_is_wanted(&line->tls))

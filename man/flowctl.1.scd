@@ -20,8 +20,8 @@ The task admits *flowctl* by the same rules as TensorFlow programs, so on its
 own host root, its own user and the group *flowd*. On the bus other users may
 run *status*. Proxy variables in the environment are ignored.
 
-*session create*, *run*, *close* and *reset* use only TensorFlow's protocol, so
-with *--host* they also work on TensorFlow's own server.
+*session create*, *run*, *signatures*, *close* and *reset* use only TensorFlow's
+protocol, so with *--host* they also work on TensorFlow's own server.
 
 # COMMANDS THAT LOOK
 
@@ -86,6 +86,12 @@ with *--host* they also work on TensorFlow's own server.
 	Show a session's settings, its cached plans (one for each combination of
 	feeds, fetches and targets), and what each blocked op waits for.
 
+*session signatures* _HANDLE_
+	List the tensors of each signature of a session's SavedModel. A tensor's role is
+	*input*, *optional* (an input with a default) or *output*, and a size of -1
+	means any. A sparse argument has the parts _NAME_.indices, .values and
+	.dense_shape; a ragged or other composite one has _NAME_.0, _NAME_.1 and so on.
+
 *container list*
 	List the task's containers, with how many resources and bytes each holds.
 	Those of isolated sessions are private and do not show.
@@ -118,8 +124,19 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 	*tf.io.write_graph*(..., as_text=False) writes. The session stays open until
 	it is closed.
 
+*session create* *--saved-model* _DIR_ [*--tags* _TAG_,...]
+	Load a SavedModel of TensorFlow 1 or 2 and print its session's handle. This
+	restores its variables and runs its init or main op with its assets. The task
+	reads the files, so _DIR_ must be in one of the task's data directories and hold a
+	binary saved_model.pb; a relative _DIR_ starts from *flowctl*'s working directory.
+	*--tags* picks the graph that has exactly these tags. The default is the only
+	graph, or else *serve*.
+
+	The session is isolated: it shares no variable or table with another, and closing
+	it frees them. Ops that were exported for a GPU may run on a CPU.
+
 *session run* _HANDLE_ _OPTION_...
-	Run a step. It needs at least one *--fetch* or *--target*. Interrupting
+	Run a step. It needs *--signature*, *--fetch* or *--target*. Interrupting
 	*flowctl* cancels the step.
 
 *session close* _HANDLE_
@@ -168,12 +185,17 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 
 *--complete* _WORD_...
 	As the first argument: print what the last word could become. The bash and zsh
-	completions use it, and so offer instances, sessions, steps, containers and
-	variables too.
+	completions use it, and so offer instances, sessions, steps, containers,
+	variables and signatures too.
 
 ## Options of session run
 
 A _TENSOR_ is a node's name, with :_N_ for an output other than the first.
+
+*--signature* _NAME_
+	Run a signature of the session's SavedModel, such as serving_default. A _TENSOR_ is
+	then the name of one of its inputs or outputs, and feeds must have its types and
+	shapes. Without *--fetch*, every output is printed.
 
 *--feed* _TENSOR_=_FILE_
 	Feed a tensor from a .npy file, whose type must be the tensor's. Repeatable.
@@ -265,7 +287,8 @@ may read the properties, receive the signals, and call *GetStatus* and
 	The task cannot be reached, or is stopping.
 
 *4*
-	A session, step, container, variable, node or op does not exist.
+	A session, step, container, variable, node, op, model or signature does not
+	exist.
 
 *5*
 	The task refuses this caller or this request.
@@ -321,6 +344,19 @@ Resources: 1
 Resources:
 NAME  KIND      DTYPE  SHAPE     BYTES  STATE        DEVICE
 w     variable  float  [2,2]  16 bytes  initialized  CPU:0
+```
+
+Serve a SavedModel:
+
+```
+$ handle=$(ctl session create --saved-model /srv/models/ranker)
+$ ctl session signatures $handle
+SIGNATURE        ROLE    NAME   DTYPE  SHAPE    TENSOR
+serving_default  input   x      float  [-1, 2]  serving_default_x:0
+serving_default  output  score  float  [-1]     StatefulPartitionedCall:0
+$ ctl session run $handle --signature serving_default --feed x=x.npy
+NAME   DTYPE  SHAPE  VALUE
+score  float  [1]    [6.5]
 ```
 
 # SEE ALSO
