@@ -40,6 +40,8 @@ FLOWD_REQUIRE_LIBRARY([pcre2-8], [pcre2_compile_8])
 FLOWD_REQUIRE_LIBRARY([png], [png_image_write_to_memory])
 FLOWD_REQUIRE_LIBRARY([jpeg], [jpeg_mem_src])
 FLOWD_REQUIRE_LIBRARY([z], [inflate])
+FLOWD_REQUIRE_LIBRARY([zstd], [ZSTD_decompressStream])
+FLOWD_REQUIRE_LIBRARY([sodium], [crypto_shorthash_siphash24])
 # util::Fingerprint64; the library has no C names.
 FLOWD_REQUIRE_LIBRARY([farmhash], [_ZN4util13Fingerprint64EPKcm])
 # Loaded at run time, by a task that serves metrics.
