@@ -2,7 +2,10 @@ kernel_sources += \
 	kernels/strings/buffer.c kernels/strings/buffer.h \
 	kernels/strings/describe.c kernels/strings/describe.h \
 	kernels/strings/format.c \
+	kernels/strings/hash-ops.c kernels/strings/hash.h \
 	kernels/strings/join.c \
+	kernels/strings/number.c kernels/strings/number.h \
 	kernels/strings/print.c kernels/strings/print.h \
-	kernels/strings/regex.c
-kernel_libs += -lpcre2-8
+	kernels/strings/regex.c \
+	kernels/strings/span.h
+kernel_libs += -lfarmhash -lpcre2-8 -lsodium
