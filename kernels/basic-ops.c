@@ -7,6 +7,44 @@ static int pass_on(Call *call) {
     return 0;
 }
 
+static int regroup_cpu(Call *call) {
+    if (call->n_in != call->n_out)
+        return call_invalid(call, "There are %d inputs for %d outputs", call->n_in, call->n_out);
+    return pass_on(call);
+}
+
+static int ref_select_cpu(Call *call) {
+    TRY(tensor_check_rank(call->in[0], 0, "index", call->status));
+    int64_t index = tensor_index(call->in[0], 0);
+    if (index < 0 || index >= call->n_in - 1)
+        return call_invalid(call, "Index must be in the range [0, %d) but got %" PRId64, call->n_in - 1, index);
+    return call_forward(call, 0, call->in[1 + index]);
+}
+
+static int timestamp_cpu(Call *call) {
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    *(double *)call->out[0]->data = (double)g_get_real_time() / G_USEC_PER_SEC;
+    return 0;
+}
+
+/* The position of this kind of device among the names, or their number. */
+static int device_index_init(const OpNode *node, void *state, Status *status) {
+    const AttrList *names = attr_list(node, "device_names");
+    size_t i = 0;
+    while (i < names->n_s && !(names->s[i].len == strlen("CPU") && memcmp(names->s[i].data, "CPU", strlen("CPU")) == 0))
+        i++;
+    *(int32_t *)state = (int32_t)i;
+    return 0;
+}
+
+static int device_index_cpu(Call *call) {
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    tensor_set_index(call->out[0], 0, *(int32_t *)call->state);
+    return 0;
+}
+
 static int placeholder_init(const OpNode *node, void *state, Status *status) {
     return attr_shape(node, "shape", state, status);
 }
@@ -36,7 +74,10 @@ static int to_bool_cpu(Call *call) {
 }
 
 OP_TABLE(
-    {"NoOp", "->", .cpu = pass_on},
+    {"NoOp", "->", .cpu = pass_on}, {"SyncDevice", "->", .flags = OP_STATEFUL, .cpu = pass_on},
+    {"Timestamp", "-> ts: double", .flags = OP_STATEFUL, .cpu = timestamp_cpu},
+    {"DeviceIndex", "-> index: int32", "device_names: list(string)", .flags = OP_STATEFUL,
+     OP_STATE(int32_t, device_index_init), .cpu = device_index_cpu},
     {"ToBool", "input: T -> output: bool",
      .types = TYPES_INTEGER | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE) | TYPE(DT_BOOL) | TYPE(DT_STRING), .cpu = to_bool_cpu},
     {"Placeholder", "-> output: dtype", "shape: shape = ?", OP_STATE(Shape, placeholder_init), .cpu = placeholder_cpu},
@@ -45,6 +86,12 @@ OP_TABLE(
     {"Identity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
     {"StopGradient", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
     {"PreventGradient", "input: T -> output: T", "message: string = ''", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"_EagerConst", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"DebugGradientIdentity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
+    {"DebugGradientRefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
+    {"_ListToArray", "input: Tin[] -> output: N * T", .cpu = regroup_cpu},
+    {"_ArrayToList", "input: N * T -> output: out_types[]", .cpu = regroup_cpu},
+    {"RefSelect", "index: int32, inputs: ref N * T -> output: ref T", .cpu = ref_select_cpu},
     {"IdentityN", "input: T[] -> output: T[]", .cpu = pass_on},
     {"RefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
     /* Without OP_IDENTITY these fix the moment at which a ref variable is read. */

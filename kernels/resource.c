@@ -212,13 +212,19 @@ void *call_resource(Call *call, int index, const ResourceKind *kind, ResourceSet
     return handle ? handle_resolve(handle, kind, setup, call) : NULL;
 }
 
-void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup setup) {
-    if (!call_output(call, 0, SHAPE()))
+Tensor *handle_tensor_anonymous(const Call *call) {
+    Tensor *tensor = tensor_new(DT_RESOURCE, SHAPE(), call->status);
+    if (!tensor)
         return NULL;
     Handle *handle = handle_new(call->kernel->device, "", call->kernel->name);
     handle->anonymous = true;
-    tensor_set_object(call->out[0], 0, handle);
-    return handle_resolve(handle, kind, setup, call);
+    tensor_set_object(tensor, 0, handle);
+    return tensor;
+}
+
+void *call_output_anonymous(Call *call, const ResourceKind *kind, ResourceSetup setup) {
+    call->out[0] = handle_tensor_anonymous(call);
+    return call->out[0] ? handle_resolve(tensor_object(call->out[0], 0), kind, setup, call) : NULL;
 }
 
 void resource_end_with_step(Resource *resource, Call *call) {

@@ -52,6 +52,8 @@ Handle *handle_new(const char *device, const char *container, const char *name);
 /* A scalar DT_RESOURCE tensor for the node's `container` and `shared_name`. Without a shared name it is named after the
  * node, or is private: anonymous, and so gone with the kernel. */
 Tensor *handle_tensor_for_node(const OpNode *node, bool private_by_default, Status *status);
+/* A scalar with a new anonymous handle, named after the call's node. */
+Tensor *handle_tensor_anonymous(const Call *call);
 /* Checks that a DT_RESOURCE tensor holds one handle. */
 Handle *handle_from_tensor(const Tensor *tensor, Status *status);
 

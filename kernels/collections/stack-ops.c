@@ -1,6 +1,6 @@
 /* The stacks on which a Switch/Merge loop leaves values for its gradient. */
 #include "kernels/collections/join.h"
-#include "kernels/resource.h"
+#include "kernels/state/handle-ref.h"
 
 typedef struct Stack {
     Resource resource;
@@ -19,12 +19,14 @@ static void stack_clear(Resource *resource) {
 static const ResourceKind stack_kind = {"stack", sizeof(Stack), stack_clear};
 
 static int setup(Resource *resource, Call *call) {
-    return call_input_index(call, 0, "max_size", &((Stack *)resource)->max_size);
+    ((Stack *)resource)->max_size = -1;
+    return call->n_in > 0 ? call_input_index(call, 0, "max_size", &((Stack *)resource)->max_size) : 0;
 }
 
 static int stack_cpu(Call *call) {
-    _unref_ Stack *stack = call_output_anonymous(call, &stack_kind, setup);
-    return stack ? 0 : -1;
+    _cleanup_(tensor_unrefp) Tensor *handle = handle_tensor_anonymous(call);
+    _unref_ Stack *stack = handle ? handle_resolve(tensor_object(handle, 0), &stack_kind, setup, call) : NULL;
+    return stack ? call_output_handle(call, handle) : -1;
 }
 
 static int push(Stack *stack, Call *call) {
@@ -47,7 +49,7 @@ static int pop(Stack *stack, Call *call) {
 }
 
 static int with_stack(Call *call, int (*action)(Stack *stack, Call *call)) {
-    _unref_ Stack *stack = call_resource(call, 0, &stack_kind, NULL);
+    _unref_ Stack *stack = call_handled_resource(call, &stack_kind);
     if (!stack)
         return -1;
     RESOURCE_LOCKED(&stack->resource);
@@ -72,9 +74,19 @@ static int close_cpu(Call *call) {
     return with_stack(call, NULL);
 }
 
-OP_TABLE({"StackV2", "max_size: int32 -> handle: resource", "elem_type: type; stack_name: string = ''",
-          .flags = OP_STATEFUL, .cpu = stack_cpu},
-         {"StackPushV2", "handle: resource, elem: T -> output: T", "swap_memory: bool = false", .flags = OP_STATEFUL,
-          .cpu = push_cpu},
-         {"StackPopV2", "handle: resource -> elem: elem_type", .flags = OP_STATEFUL, .cpu = pop_cpu},
-         {"StackCloseV2", "handle: resource ->", .flags = OP_STATEFUL | OP_WRITES, .cpu = close_cpu});
+#define CREATE "elem_type: type; stack_name: string = ''", .flags = OP_STATEFUL, .cpu = stack_cpu
+
+/* clang-format off */
+#define STACK_ROWS(version, handle) \
+    {"StackPush" version, handle ", elem: T -> output: T", "swap_memory: bool = false", .flags = OP_STATEFUL, \
+     .cpu = push_cpu}, \
+    {"StackPop" version, handle " -> elem: elem_type", .flags = OP_STATEFUL, .cpu = pop_cpu}, \
+    {"StackClose" version, handle " ->", .flags = OP_STATEFUL | OP_WRITES, .cpu = close_cpu}
+
+OP_TABLE(
+    {"Stack", "-> handle: ref string", CREATE},
+    {"StackV2", "max_size: int32 -> handle: resource", CREATE},
+    STACK_ROWS("", "handle: ref string"),
+    STACK_ROWS("V2", "handle: resource"),
+);
+/* clang-format on */

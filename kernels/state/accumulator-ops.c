@@ -1,27 +1,9 @@
 #include "kernels/collections/join.h"
 #include "kernels/state/accumulator.h"
-#include "kernels/state/variable.h"
-
-/* What the older ops pass as a handle: a ref to the two strings container and name. It also holds the real handle. */
-typedef struct NameVariable {
-    Variable variable;
-    Handle *target;
-} NameVariable;
-
-static void name_variable_clear(Resource *resource) {
-    variable_kind.clear(resource);
-}
-
-static void name_variable_finalize(Resource *resource) {
-    object_unref(((NameVariable *)resource)->target);
-}
-
-static const ResourceKind name_variable_kind = {"accumulator name", sizeof(NameVariable), name_variable_clear,
-                                                name_variable_finalize};
+#include "kernels/state/handle-ref.h"
 
 typedef struct AccumulatorNode {
     Tensor *handle;
-    Handle *name_variable;
     AccumulatorSpec spec;
 } AccumulatorNode;
 
@@ -31,14 +13,11 @@ static int create_init(const OpNode *node, void *state, Status *status) {
     TRY(reduction);
     accumulator->spec = (AccumulatorSpec){attr_type(node, "dtype"), node->op->variant != NULL, reduction == 1};
     TRY(attr_shape(node, "shape", &accumulator->spec.shape, status));
-    accumulator->name_variable = handle_new(node->device, "", NULL);
     return (accumulator->handle = handle_tensor_for_node(node, true, status)) ? 0 : -1;
 }
 
 static void create_destroy(void *state) {
-    AccumulatorNode *accumulator = state;
-    tensor_unref(accumulator->handle);
-    object_unref(accumulator->name_variable);
+    tensor_unref(((AccumulatorNode *)state)->handle);
 }
 
 static int setup(Resource *resource, Call *call) {
@@ -46,46 +25,19 @@ static int setup(Resource *resource, Call *call) {
     return 0;
 }
 
-static int setup_name_variable(Resource *resource, Call *call) {
-    NameVariable *name = (NameVariable *)resource;
-    name->target = object_ref(tensor_object(((AccumulatorNode *)call->state)->handle, 0));
-    name->variable.dtype = DT_STRING;
-    Tensor *value = name->variable.value = tensor_new(DT_STRING, SHAPE(2), call->status);
-    if (!value)
-        return -1;
-    const ResourceName *id = &name->target->id;
-    const char *container = *id->container ? id->container : containers_default_name(call->step->containers);
-    TRY(tensor_set_string(value, 0, container, strlen(container), call->status));
-    return tensor_set_string(value, 1, id->name, strlen(id->name), call->status);
-}
-
 static int create_cpu(Call *call) {
     const AccumulatorNode *node = call->state;
     _unref_ Accumulator *accumulator = handle_resolve(tensor_object(node->handle, 0), &accumulator_kind, setup, call);
-    if (!accumulator)
-        return -1;
-    if (call->kernel->output_types[0] == DT_RESOURCE)
-        return call_forward(call, 0, node->handle);
-    return call_output_ref(call, node->name_variable, &name_variable_kind, setup_name_variable);
-}
-
-static Accumulator *call_accumulator(Call *call) {
-    if (call->in[0]->dtype == DT_RESOURCE)
-        return call_resource(call, 0, &accumulator_kind, NULL);
-    const NameVariable *name = tensor_object(call->in[0], 0);
-    if (name->variable.resource.kind == &name_variable_kind)
-        return handle_resolve(name->target, &accumulator_kind, NULL, call);
-    call_invalid(call, "'%s' is not the handle of an accumulator", name->variable.resource.id.name);
-    return NULL;
+    return accumulator ? call_output_handle(call, node->handle) : -1;
 }
 
 static int check_gradient(Call *call, const Accumulator *accumulator, DType dtype) {
     bool sparse = call->kernel->op->variant != NULL;
     if (dtype == accumulator->spec.dtype && sparse == accumulator->spec.sparse)
         return 0;
-    return call_invalid(call, "Accumulator '%s' holds %s %s gradients, not %s %s ones", accumulator->resource.id.name,
-                        accumulator->spec.sparse ? "sparse" : "dense", dtype_name(accumulator->spec.dtype),
-                        sparse ? "sparse" : "dense", dtype_name(dtype));
+    return call_invalid(call, "Accumulator '%s' holds %s %s gradients, not %s %s ones",
+                        accumulator->waitable.resource.id.name, accumulator->spec.sparse ? "sparse" : "dense",
+                        dtype_name(accumulator->spec.dtype), sparse ? "sparse" : "dense", dtype_name(dtype));
 }
 
 static int apply_sparse_init(const OpNode *node, void *state, Status *status) {
@@ -94,7 +46,7 @@ static int apply_sparse_init(const OpNode *node, void *state, Status *status) {
 }
 
 static int apply_cpu(Call *call) {
-    _unref_ Accumulator *accumulator = call_accumulator(call);
+    _unref_ Accumulator *accumulator = call_handled_resource(call, &accumulator_kind);
     if (!accumulator)
         return -1;
     TRY(check_gradient(call, accumulator, call->in[call->kernel->op->variant ? 3 : 2]->dtype));
@@ -103,7 +55,7 @@ static int apply_cpu(Call *call) {
 }
 
 static int take_cpu(Call *call) {
-    _unref_ Accumulator *accumulator = call_accumulator(call);
+    _unref_ Accumulator *accumulator = call_handled_resource(call, &accumulator_kind);
     int64_t required;
     if (!accumulator)
         return -1;
@@ -115,18 +67,18 @@ static int take_cpu(Call *call) {
 }
 
 static int count_cpu(Call *call) {
-    _unref_ Accumulator *accumulator = call_accumulator(call);
+    _unref_ Accumulator *accumulator = call_handled_resource(call, &accumulator_kind);
     if (!accumulator)
         return -1;
-    RESOURCE_LOCKED(&accumulator->resource);
+    RESOURCE_LOCKED(&accumulator->waitable.resource);
     return call_output_count(call, accumulator->count);
 }
 
 static int set_step_cpu(Call *call) {
-    _unref_ Accumulator *accumulator = call_accumulator(call);
+    _unref_ Accumulator *accumulator = call_handled_resource(call, &accumulator_kind);
     if (!accumulator)
         return -1;
-    RESOURCE_LOCKED(&accumulator->resource);
+    RESOURCE_LOCKED(&accumulator->waitable.resource);
     return call_input_index(call, 1, "new_global_step", &accumulator->global_step);
 }
 

@@ -81,14 +81,9 @@ static int output_sparse(const Accumulator *accumulator, Call *call) {
     return output_values(accumulator, call, 1);
 }
 
-static int cancelled(Call *call) {
-    return status_set(call->status, STATUS_CANCELLED, "TakeGrad operation was cancelled");
-}
-
-static int try_take(Accumulator *accumulator, Call *call) {
-    if (accumulator->evicted || call_abandoned(call))
-        return cancelled(call);
-    if (accumulator->count < tensor_index(call->in[1], 0))
+static int try_take(Waitable *waitable, Call *call) {
+    Accumulator *accumulator = (Accumulator *)waitable;
+    if (!waitable_is_next(waitable, call) || accumulator->count < tensor_index(call->in[1], 0))
         return CALL_PARKED;
     TRY(accumulator->spec.sparse ? output_sparse(accumulator, call) : output_values(accumulator, call, 0));
     gradient_sum_clear(&accumulator->sum);
@@ -97,64 +92,31 @@ static int try_take(Accumulator *accumulator, Call *call) {
     return 0;
 }
 
-static void finish(Accumulator *accumulator, Call *call, int result) {
-    TAILQ_REMOVE(&accumulator->takers, call, link);
-    call->link.tqe_prev = NULL;
-    call_finish(call, result);
-}
-
-static void serve(Accumulator *accumulator) {
-    int result;
-    for (Call *call;
-         (call = TAILQ_FIRST(&accumulator->takers)) && (result = try_take(accumulator, call)) != CALL_PARKED;)
-        finish(accumulator, call, result);
-}
-
-static void cancel_take(Call *call) {
-    Accumulator *accumulator = call->parked_on;
-    RESOURCE_LOCKED(&accumulator->resource);
-    if (!call->link.tqe_prev)
-        return;
-    finish(accumulator, call, cancelled(call));
-    serve(accumulator);
-}
-
 int accumulator_take(Accumulator *accumulator, Call *call) {
-    RESOURCE_LOCKED(&accumulator->resource);
-    int result = TAILQ_EMPTY(&accumulator->takers) ? try_take(accumulator, call) : CALL_PARKED;
-    if (result == CALL_PARKED) {
-        call_park(call, accumulator, accumulator->waits_for, cancel_take);
-        TAILQ_INSERT_TAIL(&accumulator->takers, call, link);
-    }
-    return result;
+    RESOURCE_LOCKED(&accumulator->waitable.resource);
+    return waitable_attempt(&accumulator->waitable, call, try_take);
 }
 
 int accumulator_apply(Accumulator *accumulator, Call *call) {
-    RESOURCE_LOCKED(&accumulator->resource);
+    RESOURCE_LOCKED(&accumulator->waitable.resource);
     if (tensor_index(call->in[1], 0) < accumulator->global_step)
         return 0;
     TRY(accumulator->spec.sparse ? add_sparse(accumulator, call) : add_dense(accumulator, call));
     accumulator->count++;
-    serve(accumulator);
+    waitable_retry(&accumulator->waitable);
     return 0;
 }
 
 void accumulator_setup(Accumulator *accumulator, const AccumulatorSpec *spec) {
     accumulator->spec = *spec;
-    TAILQ_INIT(&accumulator->takers);
-    accumulator->waits_for = g_strdup_printf("gradients in accumulator '%s'", accumulator->resource.id.name);
+    waitable_setup(&accumulator->waitable, "TakeGrad", "gradients in accumulator");
 }
 
 static void accumulator_clear(Resource *resource) {
     Accumulator *accumulator = (Accumulator *)resource;
     gradient_sum_clear(&accumulator->sum);
     accumulator->count = 0;
-    accumulator->evicted = true;
-    serve(accumulator);
-}
-
-static void accumulator_finalize(Resource *resource) {
-    g_free(((Accumulator *)resource)->waits_for);
+    waitable_evict(&accumulator->waitable);
 }
 
 static void accumulator_describe(Resource *resource, ResourceInfo *info) {
@@ -166,5 +128,5 @@ static void accumulator_describe(Resource *resource, ResourceInfo *info) {
              accumulator->global_step);
 }
 
-const ResourceKind accumulator_kind = {"accumulator", sizeof(Accumulator), accumulator_clear, accumulator_finalize,
+const ResourceKind accumulator_kind = {"accumulator", sizeof(Accumulator), accumulator_clear, waitable_finalize,
                                        accumulator_describe};

@@ -2,7 +2,7 @@
  * enough. Blocked takers are served in the order they came. */
 #pragma once
 
-#include "kernels/resource.h"
+#include "kernels/state/waitable.h"
 
 typedef struct AccumulatorSpec {
     DType dtype;
@@ -17,13 +17,10 @@ typedef struct GradientSum {
 } GradientSum;
 
 typedef struct Accumulator {
-    Resource resource;
+    Waitable waitable;
     AccumulatorSpec spec;
-    bool evicted;
     int64_t global_step, count;
     GradientSum sum;
-    TAILQ_HEAD(, Call) takers;
-    char *waits_for;
 } Accumulator;
 
 extern const ResourceKind accumulator_kind;

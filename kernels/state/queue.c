@@ -5,10 +5,12 @@
 #include "common/memory.h"
 
 static const char *const style_names[] = {
-    [QUEUE_FIFO] = "FIFOQueue", [QUEUE_PADDING] = "PaddingFIFOQueue", [QUEUE_SHUFFLE] = "RandomShuffleQueue"};
+    [QUEUE_FIFO] = "FIFOQueue",         [QUEUE_PADDING] = "PaddingFIFOQueue", [QUEUE_SHUFFLE] = "RandomShuffleQueue",
+    [QUEUE_PRIORITY] = "PriorityQueue", [QUEUE_BARRIER] = "Barrier",
+};
 
 static const QueueRequest *request_of(const Call *call) {
-    return call->kernel->op->variant;
+    return call->context;
 }
 
 static size_t element_size(const Queue *queue) {
@@ -24,7 +26,7 @@ static void element_clear(Queue *queue, Tensor **element) {
 
 static void drop_next(Queue *queue) {
     element_clear(queue, queue_next(queue, 0));
-    queue->first += queue->spec.style != QUEUE_SHUFFLE;
+    queue->first += !queue_chooses(queue);
     queue->size--;
 }
 
@@ -47,27 +49,12 @@ static int grow(Queue *queue, Status *status) {
     return 0;
 }
 
-/* Draws as TensorFlow does, so that a seed gives the same order. */
-static void draw(Queue *queue, int64_t count) {
-    for (int64_t drawn = 0; drawn < count; drawn++, queue->draws++) {
-        uint32_t words[4];
-        ISA_PICK(stream_loops).blocks(stream_skip(queue->spec.stream, queue->draws / 4), 1, words, 1);
-        Tensor **chosen = queue_element(queue, words[queue->draws % 4] % (queue->size - drawn));
-        Tensor **last = queue_next(queue, drawn);
-        for (int i = 0; i < queue->spec.n_components; i++) {
-            Tensor *swapped = chosen[i];
-            chosen[i] = last[i];
-            last[i] = swapped;
-        }
-    }
-}
-
 static int64_t available(const Queue *queue) {
     return queue->closed ? queue->size : MAX(queue->size - queue->spec.min_after_dequeue, 0);
 }
 
 static int64_t wanted(const Call *dequeue) {
-    return request_of(dequeue)->batched ? tensor_index(dequeue->in[1], 0) : 1;
+    return dequeue->progress;
 }
 
 /* Elements that the first blocked dequeue will take, which no longer count against the capacity. */
@@ -96,7 +83,18 @@ static int push(Queue *queue, Call *call) {
         }
         queue->bytes += (int64_t)tensor_bytes(element[i]);
     }
-    queue->size++;
+    queue_order(queue, queue->size++);
+    return 0;
+}
+
+int queue_add(Queue *queue, Tensor *const *components, Status *status) {
+    if (queue->size == queue->room)
+        TRY(grow(queue, status));
+    for (int i = 0; i < queue->spec.n_components; i++) {
+        queue_element(queue, queue->size)[i] = tensor_ref(components[i]);
+        queue->bytes += (int64_t)tensor_bytes(components[i]);
+    }
+    queue_order(queue, queue->size++);
     return 0;
 }
 
@@ -130,14 +128,17 @@ static int try_dequeue(Queue *queue, Call *call) {
                               style_names[queue->spec.style], queue->resource.id.name, count, queue->size);
         count = queue->size;
     }
-    if (queue->spec.style == QUEUE_SHUFFLE)
-        draw(queue, count);
-    for (int i = 0; i < call->n_out; i++)
-        TRY(request_of(call)->batched ? queue_output_batch(queue, call, i, count)
-                                      : call_forward(call, i, queue_next(queue, 0)[i]));
-    while (count-- > 0)
-        drop_next(queue);
-    return 0;
+    queue_choose(queue, count);
+    int result = 0;
+    for (int i = 0; i < call->n_out && result == 0; i++)
+        result = request_of(call)->batched ? queue_output_batch(queue, call, i, count)
+                                           : call_forward(call, i, queue_next(queue, 0)[i]);
+    for (; count > 0; count--)
+        if (result == 0)
+            drop_next(queue);
+        else
+            queue_order(queue, queue->size - count);
+    return result;
 }
 
 static void finish(CallList *list, Call *call, int result) {
@@ -157,7 +158,7 @@ static bool serve_first(Queue *queue, CallList *list, int (*attempt)(Queue *queu
     return result != CALL_PARKED || queue->size != size;
 }
 
-static void serve(Queue *queue) {
+void queue_serve(Queue *queue) {
     while (serve_first(queue, &queue->dequeuers, try_dequeue) || serve_first(queue, &queue->enqueuers, try_enqueue))
         ;
 }
@@ -168,7 +169,7 @@ static void withdraw(Call *call, CallList *list, const char *operation) {
     if (!call->link.tqe_prev)
         return;
     finish(list, call, cancelled(call, operation));
-    serve(queue);
+    queue_serve(queue);
 }
 
 static void cancel_enqueue(Call *call) {
@@ -184,8 +185,8 @@ static int closed_to_enqueues(const Queue *queue, Call *call) {
                       queue->resource.id.name);
 }
 
-int queue_enqueue(Queue *queue, Call *call) {
-    RESOURCE_LOCKED(&queue->resource);
+int queue_enqueue(Queue *queue, Call *call, const QueueRequest *request) {
+    call->context = (void *)request;
     if (queue->closed)
         return closed_to_enqueues(queue, call);
     int result = TAILQ_EMPTY(&queue->enqueuers) ? try_enqueue(queue, call) : CALL_PARKED;
@@ -193,36 +194,33 @@ int queue_enqueue(Queue *queue, Call *call) {
         call_park(call, queue, queue->waits_for_room, cancel_enqueue);
         TAILQ_INSERT_TAIL(&queue->enqueuers, call, link);
     }
-    serve(queue);
+    queue_serve(queue);
     return result;
 }
 
-int queue_dequeue(Queue *queue, Call *call) {
-    RESOURCE_LOCKED(&queue->resource);
+int queue_dequeue(Queue *queue, Call *call, const QueueRequest *request, int64_t count) {
+    call->context = (void *)request;
+    call->progress = count;
     int result = TAILQ_EMPTY(&queue->dequeuers) || wanted(call) == 0 ? try_dequeue(queue, call) : CALL_PARKED;
     if (result == CALL_PARKED) {
         call_park(call, queue, queue->waits_for_elements, cancel_dequeue);
         TAILQ_INSERT_TAIL(&queue->dequeuers, call, link);
     }
-    serve(queue);
+    queue_serve(queue);
     return result;
 }
 
-static void close_locked(Queue *queue, bool cancel_enqueues) {
+void queue_close(Queue *queue, bool cancel_enqueues) {
     queue->closed = true;
     for (Call *call; cancel_enqueues && (call = TAILQ_FIRST(&queue->enqueuers));)
         finish(&queue->enqueuers, call, cancelled(call, "Enqueue"));
-    serve(queue);
+    queue_serve(queue);
 }
 
-void queue_close(Queue *queue, bool cancel_enqueues) {
-    RESOURCE_LOCKED(&queue->resource);
-    close_locked(queue, cancel_enqueues);
-}
-
-int64_t queue_size(Queue *queue) {
-    RESOURCE_LOCKED(&queue->resource);
-    return queue->size - promised(queue);
+/* In TensorFlow a blocked dequeue has taken what it could, unless the elements that come later may rank before those.
+ */
+int64_t queue_size(const Queue *queue) {
+    return queue->size - (queue->spec.style >= QUEUE_PRIORITY ? 0 : promised(queue));
 }
 
 void queue_setup(Queue *queue, const QueueSpec *spec) {
@@ -248,7 +246,7 @@ static void queue_clear(Resource *resource) {
     /* Not OUT_OF_RANGE, which a training loop takes for the end of its input. */
     for (Call *call; (call = TAILQ_FIRST(&queue->dequeuers));)
         finish(&queue->dequeuers, call, cancelled(call, "Dequeue"));
-    close_locked(queue, true);
+    queue_close(queue, true);
 }
 
 static void queue_finalize(Resource *resource) {
@@ -258,7 +256,7 @@ static void queue_finalize(Resource *resource) {
     g_free(queue->waits_for_elements);
 }
 
-static void queue_describe(Resource *resource, ResourceInfo *info) {
+void queue_describe(Resource *resource, ResourceInfo *info) {
     const Queue *queue = (Queue *)resource;
     if (queue->spec.n_components == 1) {
         info->dtype = queue->spec.types[0];

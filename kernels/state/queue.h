@@ -7,7 +7,8 @@
 #include "kernels/random/stream.h"
 #include "kernels/resource.h"
 
-typedef enum QueueStyle { QUEUE_FIFO, QUEUE_PADDING, QUEUE_SHUFFLE } QueueStyle;
+/* The last two give out the lowest first component first, and keep their elements as a heap. */
+typedef enum QueueStyle { QUEUE_FIFO, QUEUE_PADDING, QUEUE_SHUFFLE, QUEUE_PRIORITY, QUEUE_BARRIER } QueueStyle;
 
 typedef struct QueueSpec {
     QueueStyle style;
@@ -33,7 +34,7 @@ typedef struct Queue {
     char *waits_for_room, *waits_for_elements;
 } Queue;
 
-/* What an op asks for. It is the `variant` of the op's row. */
+/* What an op asks for. */
 typedef struct QueueRequest {
     bool batched;       /* The tensors have a leading dimension that counts elements. */
     bool accepts_fewer; /* From a closed queue. */
@@ -45,10 +46,20 @@ static inline Tensor **queue_element(const Queue *queue, int64_t position) {
     return queue->ring + ((queue->first + position) & (queue->room - 1)) * queue->spec.n_components;
 }
 
-/* The element that leaves after `skipped` others. A shuffling queue moves those that it has drawn to its end. */
-static inline Tensor **queue_next(const Queue *queue, int64_t skipped) {
-    return queue_element(queue, queue->spec.style == QUEUE_SHUFFLE ? queue->size - 1 - skipped : skipped);
+/* Such a queue chooses the elements that leave, and moves them to its end. */
+static inline bool queue_chooses(const Queue *queue) {
+    return queue->spec.style >= QUEUE_SHUFFLE;
 }
+
+/* The element that leaves after `skipped` others. */
+static inline Tensor **queue_next(const Queue *queue, int64_t skipped) {
+    return queue_element(queue, queue_chooses(queue) ? queue->size - 1 - skipped : skipped);
+}
+
+/* Makes the `count` elements that leave next those of queue_next(). */
+void queue_choose(Queue *queue, int64_t count);
+/* Takes the element at `position` into the heap of those before it, if the queue has one. */
+void queue_order(const Queue *queue, int64_t position);
 
 /* Stacks one component of the next `count` elements into the output of that number. */
 int queue_output_batch(const Queue *queue, Call *call, int component, int64_t count);
@@ -56,8 +67,14 @@ int queue_output_batch(const Queue *queue, Call *call, int component, int64_t co
 void queue_setup(Queue *queue, const QueueSpec *spec);
 void queue_spec_clear(QueueSpec *spec);
 
-/* These take the call of an enqueue or dequeue op whose inputs have been checked. They may return CALL_PARKED. */
-int queue_enqueue(Queue *queue, Call *call);
-int queue_dequeue(Queue *queue, Call *call);
+void queue_describe(Resource *resource, ResourceInfo *info);
+
+/* The rest need the resource's lock. These two take the call of an op whose inputs have been checked, and may return
+ * CALL_PARKED. `request` must outlive the call. */
+int queue_enqueue(Queue *queue, Call *call, const QueueRequest *request);
+int queue_dequeue(Queue *queue, Call *call, const QueueRequest *request, int64_t count);
+/* Takes new references to the components, whatever the capacity. Blocked calls notice at the next queue_serve(). */
+int queue_add(Queue *queue, Tensor *const *components, Status *status);
+void queue_serve(Queue *queue);
 void queue_close(Queue *queue, bool cancel_enqueues);
-int64_t queue_size(Queue *queue);
+int64_t queue_size(const Queue *queue);

@@ -1,4 +1,4 @@
-"""FIFO, padding and shuffling queues."""
+"""Queues of every kind, and barriers."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import random_array, wait_until
+from tensorflow.python.ops.data_flow_ops import Barrier
 
 
 def in_order(*builders):
@@ -89,3 +90,84 @@ def test_timeout_loses_no_element(shared_server):
             session.run(queue.dequeue_many(2), options=tf.RunOptions(timeout_in_ms=50))
         session.run(queue.close())
         assert sorted(session.run(queue.dequeue_many(3))) == [1, 2, 3]
+
+
+def test_priorities_and_their_ties(compare, rng):
+    def build(priorities, words):
+        queue = tf.PriorityQueue(99, [tf.string], [[]])
+        return in_order(
+            lambda: queue.enqueue_many([priorities[:30], words[:30]]),
+            lambda: queue.dequeue_many(11),
+            lambda: queue.enqueue([priorities[0], words[1]]),
+            queue.dequeue,
+            lambda: queue.enqueue_many([priorities, words]),
+            queue.size,
+            queue.close,
+            lambda: queue.dequeue_up_to(69),
+        )[0]
+
+    compare(build, random_array(rng, (50,), tf.int64), random_array(rng, (50,), tf.string))
+    compare.fails(lambda x: tf.PriorityQueue(9, [tf.int64], []).enqueue([x, x]), np.int64([1, 2]))
+
+
+def test_the_ops_with_ref_handles(compare):
+    raw = tf.raw_ops
+
+    def build(x):
+        queue, stack = raw.FIFOQueue(component_types=[tf.int32], shapes=[[]]), raw.Stack(elem_type=tf.int32)
+        return in_order(
+            lambda: raw.QueueEnqueueMany(handle=queue, components=[x]),
+            lambda: raw.QueueDequeueMany(handle=queue, n=2, component_types=[tf.int32]),
+            lambda: raw.QueueSize(handle=queue),
+            lambda: raw.QueueClose(handle=queue),
+            lambda: raw.QueueIsClosed(handle=queue),
+            lambda: raw.StackPush(handle=stack, elem=x),
+            lambda: raw.StackPop(handle=stack, elem_type=tf.int32),
+        )[0]
+
+    compare(build, np.int32([1, 2, 3]))
+
+
+def test_a_barrier_orders_tuples_by_their_first_part(compare, rng):
+    def build(keys, numbers):
+        barrier = Barrier([tf.float32, tf.string], [[2], []])
+        return in_order(
+            lambda: barrier.insert_many(0, keys[3:], numbers[3:]),
+            lambda: barrier.insert_many(1, keys[:4], keys[:4]),
+            barrier.ready_size,
+            barrier.incomplete_size,
+            barrier.close,
+            lambda: barrier.insert_many(0, keys[:2], numbers[:2]),
+            lambda: barrier.take_many(2),
+            lambda: barrier.take_many(5, allow_small_batch=True),
+        )[0]
+
+    compare(build, np.array([b"a", b"", b"a\0b", b"d", b"e"], object), random_array(rng, (5, 2), tf.float32))
+
+
+def test_barrier_misuse(compare):
+    def fails(*steps):
+        def build(x):
+            barrier = Barrier([tf.int32, tf.int32], [[], []])
+            first = [lambda: barrier.insert_many(0, ["a", "b"], x)]
+            return in_order(*first, *(lambda step=step: step(barrier, x) for step in steps))
+
+        compare.fails(build, np.int32([1, 2]))
+
+    fails(lambda barrier, x: barrier.insert_many(0, ["a"], x[:1]))
+    fails(lambda barrier, x: barrier.insert_many(1, ["a"], [x]))
+    fails(lambda barrier, _: barrier.close(), lambda barrier, x: barrier.insert_many(0, ["c"], x[:1]))
+    fails(lambda barrier, _: barrier.close(True), lambda barrier, x: barrier.insert_many(1, ["a"], x[:1]))
+    fails(lambda barrier, _: barrier.close(), lambda barrier, _: barrier.take_many(3))
+    fails(lambda barrier, _: barrier.close(), lambda barrier, _: barrier.close())
+
+
+def test_a_barrier_serves_a_blocked_taker(shared_server):
+    barrier = Barrier([tf.int32], [[]])
+    take, inserts = barrier.take_many(2)[2], [barrier.insert_many(0, [key], [ord(key)]) for key in "ab"]
+    with shared_server.session() as session, ThreadPoolExecutor() as pool:
+        taking = pool.submit(session.run, take)
+        wait_until(lambda: shared_server.json("step", "list")["running"])
+        for insert in inserts:
+            session.run(insert)
+        assert list(taking.result()[0]) == list(b"ab")
