@@ -39,7 +39,9 @@ daemon_sources = \
 	daemon/exec/builtins.c daemon/exec/builtins.h \
 	daemon/exec/dataflow.c daemon/exec/dataflow.h \
 	daemon/exec/frame-id.c daemon/exec/frame-id.h \
+	daemon/exec/function.c daemon/exec/library.h \
 	daemon/exec/plan.c daemon/exec/plan.h \
+	daemon/exec/remote-call.c \
 	daemon/exec/rendezvous.c daemon/exec/rendezvous.h \
 	daemon/exec/side-threads.c daemon/exec/side-threads.h \
 	daemon/exec/step.c daemon/exec/step.h \

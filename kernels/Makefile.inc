@@ -1,6 +1,7 @@
 # Op tables register themselves, so these are linked as objects: from an archive the linker would leave them out.
 kernel_sources = \
 	kernels/basic-ops.c \
+	kernels/function.c kernels/function.h \
 	kernels/half.h \
 	kernels/isa.c kernels/isa.h \
 	kernels/kernel.c kernels/kernel.h \
@@ -11,6 +12,7 @@ kernel_sources = \
 	kernels/resource.c kernels/resource.h \
 	kernels/shape.c kernels/shape.h \
 	kernels/signature.c kernels/signature.h \
+	kernels/strand.c kernels/strand.h \
 	kernels/tensor-proto.c kernels/tensor-proto.h \
 	kernels/tensor.c kernels/tensor.h
 # Compiled once for each instruction set; see isa.h.

@@ -12,6 +12,7 @@
 #include "kernels/tensor.h"
 
 typedef struct Containers Containers;
+typedef struct FunctionScope FunctionScope;
 typedef struct Scratch Scratch;
 
 typedef struct Kernel {
@@ -33,7 +34,8 @@ typedef struct StepContext {
     int64_t deadline; /* On the clock of g_get_monotonic_time(); 0 for none. */
     /* Takes back a parked call. Any thread may call it, holding any lock of its own. */
     void (*resume)(Call *call, int result);
-    GPtrArray *emptied_at_end; /* NULL, or an array whose free function does that; see resource_end_with_step(). */
+    GPtrArray *emptied_at_end;  /* NULL, or an array whose free function does that; see resource_end_with_step(). */
+    const FunctionScope *scope; /* NULL unless the step is a function that a kernel runs. */
 } StepContext;
 
 struct Call {

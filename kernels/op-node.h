@@ -8,6 +8,8 @@
 /* The most inputs or outputs of one node. */
 #define OP_NODE_MAX_ARITY (1 << 20)
 
+typedef struct Library Library;
+
 struct OpNode {
     const char *name;
     const char *op_name;
@@ -20,6 +22,10 @@ struct OpNode {
     const OpDef *signature;
     int n_inputs, n_outputs;
     DType *input_types, *output_types; /* With DT_REF_OFFSET added for refs. */
+
+    /* For an OP_CALLS kernel: an Object with the graph's functions. Whoever holds it may keep the attributes.
+     */
+    Library *library;
 };
 
 /* Checks the attributes against the signature and works out the input and output types. */

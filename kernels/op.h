@@ -35,6 +35,8 @@ typedef enum OpFlags {
     OP_READS_REF = 1 << 4,
     /* May take long however small its inputs are, as a file op does. It never runs on the thread that serves RPCs. */
     OP_SLOW = 1 << 5,
+    /* Its `init` gets the node's `library`, for function_new(). */
+    OP_CALLS = 1 << 12,
 } OpFlags;
 
 typedef struct Op {

@@ -10,6 +10,7 @@ struct Containers {
     char *default_name;
     GMutex lock;
     GHashTable *resources; /* ResourceName -> Resource */
+    atomic_int holds;      /* All references together count as one. */
 };
 
 /* A task's own name can differ between sessions, so only the last part of a device name tells devices apart. */
@@ -83,16 +84,31 @@ void resource_describe(Resource *resource, ResourceInfo *info) {
     g_rw_lock_reader_unlock(&resource->lock);
 }
 
-static void containers_destroy(Object *object) {
-    Containers *containers = (Containers *)object;
+Containers *containers_hold(Containers *containers) {
+    containers->holds++;
+    return containers;
+}
+
+void containers_let_go(Containers *containers) {
+    if (!containers || --containers->holds > 0)
+        return;
     g_hash_table_destroy(containers->resources);
     g_free(containers->default_name);
     g_free(containers);
 }
 
+static void containers_destroy(Object *object) {
+    Containers *containers = (Containers *)object;
+    g_mutex_lock(&containers->lock);
+    g_hash_table_remove_all(containers->resources);
+    g_mutex_unlock(&containers->lock);
+    containers_let_go(containers);
+}
+
 Containers *containers_new(const char *default_name) {
     Containers *containers = g_new0(Containers, 1);
     containers->object = (Object){1, containers_destroy};
+    containers->holds = 1;
     containers->default_name = g_strdup(default_name);
     containers->resources = g_hash_table_new_full(name_hash, name_equal, NULL, resource_evict);
     return containers;
@@ -181,7 +197,7 @@ static Resource *find_or_create(const Handle *handle, const ResourceKind *kind, 
     if (resource)
         return object_ref(resource);
     /* A reset cancels steps before it empties containers. One that is still running must not put anything back. */
-    if (call->step->cancelled) {
+    if (call->step->cancelled || containers->object.refs == 0) {
         status_set(call->status, STATUS_CANCELLED, "The step was cancelled");
         return NULL;
     }

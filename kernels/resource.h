@@ -73,6 +73,9 @@ int handle_delete(Handle *handle, Call *call);
 
 /* An Object. */
 Containers *containers_new(const char *default_name);
+/* A hold that keeps the pointer valid but not the contents alive, for what may itself be among the contents. */
+Containers *containers_hold(Containers *containers);
+void containers_let_go(Containers *containers);
 const char *containers_default_name(const Containers *containers);
 /* Drops everything in one container; "" is the default one. */
 void containers_reset(Containers *containers, const char *name);

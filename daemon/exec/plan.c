@@ -1,11 +1,13 @@
 #include "daemon/exec/plan.h"
 
 #include "daemon/exec/frame-id.h"
+#include "daemon/exec/library.h"
 
 struct KernelCache {
     Object object;
     GMutex lock;
     GHashTable *kernels;
+    Library *library; /* Borrowed. */
 };
 
 static void kernel_cache_destroy(Object *object) {
@@ -17,6 +19,12 @@ KernelCache *kernel_cache_new(void) {
     KernelCache *cache = g_new0(KernelCache, 1);
     cache->object = (Object){1, kernel_cache_destroy};
     cache->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
+    return cache;
+}
+
+KernelCache *kernel_cache_new_in(Library *library) {
+    KernelCache *cache = kernel_cache_new();
+    cache->library = library;
     return cache;
 }
 
@@ -104,6 +112,8 @@ static int fill_instruction(Plan *plan, Node *node, KernelCache *kernels, Status
         return -1;
     if (node_is_immediate(node))
         return 0;
+    if (node->def.op->flags & OP_CALLS)
+        node->def.library = plan->library = plan->library ?: object_ref(kernels->library) ?: library_new(plan->graph);
     Kernel *kernel = kernel_for(node, kernels, status);
     if (!kernel || arena_adopt(&plan->arena, kernel, object_unref, status) < 0)
         return -1;
@@ -221,6 +231,7 @@ static int build(Plan *plan, KernelCache *kernels, Status *status) {
 static void plan_destroy(Object *object) {
     Plan *plan = (Plan *)object;
     arena_clear(&plan->arena);
+    object_unref(plan->library);
     object_unref(plan->graph);
     g_free(plan);
 }

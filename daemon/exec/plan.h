@@ -51,6 +51,7 @@ typedef struct Plan {
     Object object;
     Arena arena;
     Graph *graph;
+    Library *library; /* NULL unless a kernel needs it. */
     int n_instructions, n_slots, n_frames, n_results, most_outputs;
     Instruction *instructions;
     PlanFrame *frames;
@@ -63,6 +64,8 @@ typedef struct Plan {
  */
 typedef struct KernelCache KernelCache;
 KernelCache *kernel_cache_new(void);
+/* For the plan of one function, whose kernels share the `library` that it came from. */
+KernelCache *kernel_cache_new_in(Library *library);
 
 /* `graph` must be sorted and placed. The plan changes it and keeps it. */
 Plan *plan_new(Graph *graph, KernelCache *kernels, bool optimize, Status *status);

@@ -32,7 +32,7 @@ static size_t parked_size(int n_outputs) {
 /* Only the running thread changes the parked list, so it can read it without the lock. */
 static void fail(Step *step) {
     step->failed = true;
-    if (!atomic_exchange(&step->context.cancelled, true))
+    if (!atomic_exchange(&step->context.cancelled, true) && !step->strand)
         step->options.done(step->options.owner, step);
     ParkedCall *parked;
     LIST_FOREACH (parked, &step->parked, parked_link)
@@ -154,6 +154,11 @@ static bool calls_kernel(const Instruction *instruction, bool dead) {
 /* Called before a heavy kernel, before waiting, and now and then in between. Sends what other tasks are waiting for,
  * and says whether the step should go on elsewhere. */
 static bool time_to_move(Step *step, bool heavy) {
+    if (step->strand) {
+        if (G_UNLIKELY(step->strand->cancelled))
+            step_cancel(step);
+        return false;
+    }
     if (step->has_sent)
         rendezvous_flush(step->options.rendezvous);
     step->has_sent = false;
@@ -240,10 +245,13 @@ static void take_news(Step *step) {
 static void finish(Step *step) {
     if (!step->failed) {
         builtin_read_results(step);
-        step->options.done(step->options.owner, step);
+        if (!step->strand)
+            step->options.done(step->options.owner, step);
     }
     dataflow_clear(&step->flow);
     g_clear_pointer(&step->context.emptied_at_end, g_ptr_array_unref);
+    if (step->strand)
+        return;
     for (int i = 0; i < step->plan->n_results; i++)
         tensor_unref(g_steal_pointer(&step->results[i]));
     object_unref(g_steal_pointer(&step->options.owner));
@@ -264,7 +272,7 @@ static bool leave(Step *step) {
 
 static void run(Job *job) {
     Step *step = container_of(job, Step, job);
-    step->on_thread_since = g_get_monotonic_time();
+    step->on_thread_since = step->strand ? 0 : g_get_monotonic_time();
     step->met_heavy = false;
     /* A worker runs at least one instruction, or two of them could hand the step back and forth. */
     bool may_move = workers_on_rpc_thread();
@@ -290,6 +298,11 @@ static void run(Job *job) {
 static void wake(Step *step) {
     bool was_running = step->running;
     step->has_news = step->running = true;
+    if (step->strand) {
+        strand_wake(step->strand);
+        g_mutex_unlock(&step->lock);
+        return;
+    }
     g_mutex_unlock(&step->lock);
     if (!was_running && step->plan->slow_runs > 0)
         workers_post(&step->job);
@@ -323,6 +336,22 @@ void step_start(Step *step) {
         workers_post(&step->job);
     else
         run(&step->job);
+}
+
+int step_run_on_strand(Step *step, Tensor **results, Status *status) {
+    step->strand = current_strand;
+    for (run(&step->job); !step->finished; run(&step->job))
+        if (!step->has_news && (step->failed || !step->strand->cancelled))
+            strand_sleep();
+    bool succeeded = !step->failed && !step->status.code;
+    for (int i = 0; i < step->plan->n_results; i++)
+        if (succeeded)
+            results[i] = step->results[i];
+        else
+            tensor_unref(step->results[i]);
+    if (succeeded)
+        return 0;
+    return step->status.code ? status_copy(status, &step->status) : strand_check(status);
 }
 
 void step_visit_blocked(Step *step, BlockedVisitor visit, void *context) {
@@ -363,7 +392,8 @@ Step *step_new(Plan *plan, const StepOptions *options, size_t n_arguments, Statu
     step->plan = object_ref(plan);
     step->options = *options;
     object_ref(options->rendezvous);
-    step->context = (StepContext){object_ref(options->containers), false, options->deadline, resume};
+    Containers *containers = options->scope ? options->scope->containers : object_ref(options->containers);
+    step->context = (StepContext){containers, false, options->deadline, resume, .scope = options->scope};
     step->job.run = run;
     step->running = true; /* Until it is started, nothing else may schedule it. */
     STAILQ_INIT(&step->resumed);

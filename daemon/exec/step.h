@@ -8,6 +8,7 @@
 #include "daemon/exec/dataflow.h"
 #include "daemon/exec/rendezvous.h"
 #include "daemon/exec/workers.h"
+#include "kernels/function.h"
 
 typedef struct Step Step;
 typedef struct CollectiveScope CollectiveScope;
@@ -28,6 +29,8 @@ typedef struct StepOptions {
      * step_cancel(), unless it is already on its way. */
     void (*done)(void *owner, Step *step);
     const CollectiveScope *collective_scope; /* The owner's. */
+    /* For step_run_on_strand(), in place of all the above. */
+    const FunctionScope *scope;
 } StepOptions;
 
 /* In microseconds of the real-time clock. For an instruction in a loop: its first start and its total time. */
@@ -59,6 +62,7 @@ struct Step {
     Arena arena;
     Dataflow flow;
     Job job;
+    Strand *strand; /* If set, the only thread that runs the step. */
     Tensor **arguments, **outputs;
     int n_arguments, current;
     bool failed;
@@ -78,6 +82,8 @@ struct Step {
 Step *step_new(Plan *plan, const StepOptions *options, size_t n_arguments, Status *status);
 /* May run the whole step, and call `done`, before it returns. */
 void step_start(Step *step);
+/* Instead of that: runs the whole step on the calling strand, which sleeps while the step is blocked. */
+int step_run_on_strand(Step *step, Tensor **results, Status *status);
 /* From any thread. From now on the step takes nothing from a queue, and it stops after its current kernel. */
 void step_cancel(Step *step);
 

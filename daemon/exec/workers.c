@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "kernels/parallel.h"
+#include "kernels/strand.h"
 
 /* Beyond one for each core, so that jobs which wait for a disk or a lock leave the cores in use. */
 #define SPARE_WORKERS 4
@@ -88,16 +89,21 @@ void workers_start(int cores) {
     pool.workers = g_new0(Worker, pool.count);
     pool.stopping = false;
     STAILQ_INIT(&pool.waiting);
+    strands_start(cores);
 }
 
 bool workers_stop(int64_t deadline) {
-    {
+    /* Strands and workers give each other work. */
+    for (bool stopped = false; !stopped;) {
+        if (!strands_drain(deadline))
+            return false;
         LOCKED(&pool.lock);
         while (pool.n_busy > 0)
             if (!g_cond_wait_until(&pool.all_idle, &pool.lock, deadline))
                 return false;
-        pool.stopping = true;
+        stopped = pool.stopping = strands_idle();
     }
+    strands_stop();
     for (int i = 0; i < pool.count && pool.workers[i].thread; i++) {
         g_cond_signal(&pool.workers[i].wake);
         g_thread_join(pool.workers[i].thread);

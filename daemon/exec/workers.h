@@ -14,7 +14,8 @@ typedef struct Job {
 } Job;
 
 void workers_start(int cores);
-/* Waits for the queued and running jobs. False if some are still running at `deadline`, in monotonic microseconds. */
+/* Waits for the jobs and cancels the strands. False if some are still running at `deadline`, in monotonic microseconds.
+ */
 bool workers_stop(int64_t deadline);
 
 void workers_post(Job *job);
