@@ -13,6 +13,9 @@
 #define THREAD_CACHE_BYTES (1 << 20)
 #define HUGE_PAGE (2 << 20)
 #define SHARED_CACHE_SLACK (64 << 20)
+/* Small, because one piece that lives on keeps it all. */
+#define SLAB_BYTES 1024
+#define LARGEST_PIECE 160
 
 /* A block that is reused would hide use after free from AddressSanitizer. */
 #ifdef __SANITIZE_ADDRESS__
@@ -24,6 +27,11 @@
 typedef struct FreeBlock {
     struct FreeBlock *next;
 } FreeBlock;
+
+/* Each piece follows a pointer to its slab. */
+typedef struct Slab {
+    atomic_size_t claimed_bytes; /* By live pieces, and by the thread that may still cut more. */
+} Slab;
 
 static atomic_size_t limit = SIZE_MAX / 2, used;
 
@@ -37,6 +45,8 @@ static struct {
 static _Thread_local struct {
     FreeBlock *blocks[N_THREAD_CLASSES];
     size_t bytes, cap;
+    Slab *slab;
+    size_t slab_left;
 } own;
 
 static unsigned class_of(size_t size) {
@@ -147,7 +157,46 @@ void memory_free(void *block, size_t size) {
     push(&shared.blocks[size_class], block);
 }
 
+static size_t piece_bytes(size_t size) {
+    return sizeof(Slab *) + ((size + sizeof(Slab *) - 1) & -sizeof(Slab *));
+}
+
+static void slab_release(Slab *slab, size_t bytes) {
+    if (atomic_fetch_sub_explicit(&slab->claimed_bytes, bytes, memory_order_acq_rel) == bytes)
+        memory_free(slab, SLAB_BYTES);
+}
+
+static void retire_slab(void) {
+    if (own.slab)
+        slab_release(g_steal_pointer(&own.slab), sizeof(Slab) + own.slab_left);
+    own.slab_left = 0;
+}
+
+void *memory_alloc_piece(size_t size, Status *status) {
+    if (size > LARGEST_PIECE || !REUSE_BLOCKS)
+        return memory_alloc(size, status);
+    if (own.slab_left < piece_bytes(size)) {
+        retire_slab();
+        if (!(own.slab = memory_alloc(SLAB_BYTES, status)))
+            return NULL;
+        atomic_init(&own.slab->claimed_bytes, SLAB_BYTES);
+        own.slab_left = SLAB_BYTES - sizeof(Slab);
+    }
+    Slab **header = (Slab **)((char *)own.slab + SLAB_BYTES - own.slab_left);
+    own.slab_left -= piece_bytes(size);
+    *header = own.slab;
+    return header + 1;
+}
+
+void memory_free_piece(void *piece, size_t size) {
+    if (size > LARGEST_PIECE || !REUSE_BLOCKS)
+        memory_free(piece, size);
+    else
+        slab_release(((Slab **)piece)[-1], piece_bytes(size));
+}
+
 void memory_trim_thread(void) {
+    retire_slab();
     for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++)
         for (void *block; (block = pop(&own.blocks[size_class]));)
             system_free(block, class_size(size_class));

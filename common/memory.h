@@ -20,6 +20,11 @@ void *memory_alloc(size_t size, Status *status);
 /* `size` must be what the block was allocated with. */
 void memory_free(void *block, size_t size);
 
+/* The same for things that are mostly tiny and come in thousands. They are aligned only like a pointer, because several
+ * share a block, which is freed with the last of them. */
+void *memory_alloc_piece(size_t size, Status *status);
+void memory_free_piece(void *piece, size_t size);
+
 /* Returns the blocks that the calling thread keeps to the system. A thread must do so before it ends. */
 void memory_trim_thread(void);
 /* The same, and also those that the threads share. */

@@ -24,6 +24,24 @@ START_TEST(blocks_are_whole_and_accounted_for) {
 }
 END_TEST
 
+START_TEST(pieces_do_not_overlap_and_give_their_blocks_back) {
+    STATUS(status);
+    g_autoptr(GRand) random = g_rand_new_with_seed(2);
+    String *live[256] = {0};
+    for (int round = 0; round < 20000; round++) {
+        uint8_t i = g_rand_int_range(random, 0, G_N_ELEMENTS(live));
+        ck_assert(!live[i] || (live[i]->data[0] == (char)i && live[i]->data[live[i]->size - 1] == (char)i));
+        object_unref(live[i]);
+        live[i] = string_new(NULL, g_rand_int_range(random, 1, 200), &status);
+        memset(live[i]->data, i, live[i]->size);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(live); i++)
+        object_unref(live[i]);
+    memory_trim();
+    ck_assert_uint_eq(memory_used(), 0);
+}
+END_TEST
+
 START_TEST(the_limit_holds) {
     STATUS(status);
     memory_set_limit(3 << 20);
@@ -40,4 +58,5 @@ START_TEST(the_limit_holds) {
 }
 END_TEST
 
-UNIT_MAIN("memory", blocks_are_whole_and_accounted_for, the_limit_holds)
+UNIT_MAIN("memory", blocks_are_whole_and_accounted_for, pieces_do_not_overlap_and_give_their_blocks_back,
+          the_limit_holds)
