@@ -22,6 +22,7 @@ flowctl_SOURCES = \
 	ctl/verb.c ctl/verb.h \
 	ctl/verb-collective.c \
 	ctl/verb-container.c \
+	ctl/verb-context.c \
 	ctl/verb-graph.c \
 	ctl/verb-inspect.c \
 	ctl/verb-run.c \

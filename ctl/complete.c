@@ -14,6 +14,7 @@ static const struct {
     const char *list, *key;
 } sources[] = {
     {"HANDLE", verb_session_list, "sessions", "handle"},
+    {"CONTEXT", verb_context_list, "contexts", "handle"},
     {"ID", verb_step_list, "running", "id"},
     {"GROUP", verb_collective_list, "pending", "group"},
     {"INSTANCE", verb_collective_list, "pending", "instance"},

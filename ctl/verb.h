@@ -29,5 +29,6 @@ typedef int VerbHandler(Invocation *invocation, Status *status);
 VerbHandler verb_status, verb_ops, verb_container_list, verb_container_show, verb_session_list, verb_session_show;
 VerbHandler verb_graph_check;
 VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_session_run, verb_session_signatures;
+VerbHandler verb_context_list, verb_context_show, verb_context_close;
 VerbHandler verb_container_dump, verb_container_reset, verb_step_list, verb_step_show, verb_step_cancel;
 VerbHandler verb_device_list, verb_top, verb_trace, verb_collective_list, verb_collective_show;

@@ -24,6 +24,7 @@ daemon_sources = \
 	daemon/control/cluster-reports.c \
 	daemon/control/collective-reports.c \
 	daemon/control/container-reports.c \
+	daemon/control/context-reports.c \
 	daemon/control/control.c daemon/control/control.h \
 	daemon/control/profile-report.c \
 	daemon/control/reports.c daemon/control/reports.h \

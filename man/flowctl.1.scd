@@ -92,6 +92,15 @@ protocol, so with *--host* they also work on TensorFlow's own server.
 	means any. A sparse argument has the parts _NAME_.indices, .values and
 	.dense_shape; a ragged or other composite one has _NAME_.0, _NAME_.1 and so on.
 
+*context list*
+	List the eager contexts, one for each TensorFlow 2 program that uses the task. A
+	context is closed once it has been idle for its keep-alive time. Its steps are
+	single ops and function calls, and show in *step list* too.
+
+*context show* _CONTEXT_
+	Show what a context is running, its 100 largest handles (variables, tables,
+	iterators and plain tensors), and the 100 cached plans that have taken longest.
+
 *container list*
 	List the task's containers, with how many resources and bytes each holds.
 	Those of isolated sessions are private and do not show.
@@ -146,6 +155,10 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 *session reset* [_CONTAINER_...]
 	Close *every* session, and discard the variables and queues in these
 	containers, or in the default one. This is *tf.Session.reset*().
+
+*context close* _CONTEXT_
+	Close a context on this task, cancel what it runs and free its variables, without
+	waiting for it to expire. The task logs who asked.
 
 *container reset* [_CONTAINER_]
 	Discard the variables and queues in this container, or in the default one, on
@@ -287,7 +300,7 @@ may read the properties, receive the signals, and call *GetStatus* and
 	The task cannot be reached, or is stopping.
 
 *4*
-	A session, step, container, variable, node, op, model or signature does not
+	A session, context, step, container, variable, node, op, model or signature does not
 	exist.
 
 *5*

@@ -43,6 +43,16 @@
       <arg type="a(asasasxxd)" name="plans" direction="out"/>
       <arg type="a(sssd)" name="blocked" direction="out"/>
     </method>
+    <method name="ListContexts">
+      <arg type="a(ssdddxxxxxi)" name="contexts" direction="out"/>
+    </method>
+    <method name="GetContext">
+      <arg type="s" name="session_handle" direction="in"/>
+      <arg type="(ssdddxxxxxi)" name="context" direction="out"/>
+      <arg type="a(ssd)" name="running" direction="out"/>
+      <arg type="a(sssssxs)" name="handles" direction="out"/>
+      <arg type="a(sxixd)" name="plans" direction="out"/>
+    </method>
     <method name="ListContainers">
       <arg type="a(sxx)" name="containers" direction="out"/>
     </method>
@@ -101,6 +111,9 @@
     </method>
     <method name="ResetContainer">
       <arg type="s" name="name" direction="in"/>
+    </method>
+    <method name="CloseContext">
+      <arg type="s" name="session_handle" direction="in"/>
     </method>
     <method name="CancelStep">
       <arg type="s" name="id" direction="in"/>
@@ -193,6 +206,14 @@
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
     </method>
+    <method name="ListContexts">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="GetContext">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
     <method name="ListContainers">
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
@@ -230,6 +251,10 @@
       <arg type="v" name="response" direction="out"/>
     </method>
     <method name="ResetContainer">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="CloseContext">
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
     </method>

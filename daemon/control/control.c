@@ -25,6 +25,8 @@ const RpcMethod control_methods[] = {
     METHOD("ListOps", empty, op_table, report_ops),
     METHOD("ListSessions", empty, session_list, report_sessions),
     METHOD("GetSession", session_request, session_detail, report_session),
+    METHOD("ListContexts", empty, context_list, report_contexts),
+    METHOD("GetContext", session_request, context_detail, report_context),
     METHOD("ListContainers", empty, container_list, report_containers),
     METHOD("GetContainer", container_request, container_detail, report_container),
     METHOD("GetVariable", variable_request, variable_value, report_variable),
@@ -38,6 +40,7 @@ const RpcMethod control_methods[] = {
     METHOD("Trace", trace_request, timeline, report_trace),
     /* These change something, and log who asked. */
     METHOD("ResetContainer", container_request, empty, reset_container),
+    METHOD("CloseContext", session_request, empty, close_context),
     METHOD("CancelStep", step_request, empty, cancel_step),
     METHOD("CancelStepPart", step_request, empty, cancel_step_part, FOR_PEERS),
     {0},

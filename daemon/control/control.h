@@ -2,6 +2,7 @@
  * and knows nothing of the transport. They run on side threads, so they may wait. */
 #pragma once
 
+#include "daemon/eager/contexts.h"
 #include "daemon/master/master.h"
 #include "daemon/worker/worker-session.h"
 
@@ -9,6 +10,7 @@ typedef struct Control {
     Task *task;
     Master *master;
     WorkerSessions *worker_sessions;
+    Contexts *contexts;
     char **listening;
     int threads;
     int64_t started_at;

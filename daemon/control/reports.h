@@ -6,6 +6,7 @@
 
 Report report_status, report_ops, report_tasks, report_devices, report_sessions, report_session;
 Report report_containers, report_container, report_variable, reset_container;
+Report report_contexts, report_context, close_context;
 Report report_steps, report_step, cancel_step, report_step_parts, cancel_step_part, report_profile, report_trace;
 Report report_collectives, report_collective, report_collective_parts;
 

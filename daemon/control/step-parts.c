@@ -1,5 +1,6 @@
 #include "daemon/control/step-parts.h"
 
+#include "daemon/eager/execution.h"
 #include "daemon/exec/transfer-ops.h"
 #include "daemon/log.h"
 #include "daemon/master/run.h"
@@ -166,6 +167,20 @@ static GPtrArray *list_runs(Master *master) {
     return runs;
 }
 
+static int add_executions(Collection *collection, Context *context) {
+    const Query *query = collection->query;
+    g_autoptr(GPtrArray) executions = context_executions(context, collection->id);
+    for (size_t i = 0; i < executions->len; i++) {
+        const Execution *execution = executions->pdata[i];
+        StepView view = execution_view(execution);
+        StepPart *part = add_running(collection, &view);
+        for (int j = 0; part && j < execution->routine->n_components; j++)
+            TRY(REPORT_APPEND(query, part, workers,
+                              report_text(query, peer_task(execution->routine->components[j].peer))));
+    }
+    return 0;
+}
+
 int step_parts_collect(const Query *query, const int64_t *id, StepParts *parts, Survey *survey) {
     Collection collection = {query, id, parts, survey};
     g_autoptr(GPtrArray) runs = list_runs(query->control->master);
@@ -179,6 +194,9 @@ int step_parts_collect(const Query *query, const int64_t *id, StepParts *parts, 
     g_autoptr(GPtrArray) sessions = worker_sessions_list(query->control->worker_sessions);
     for (size_t i = 0; i < sessions->len; i++)
         graph_runs_visit(sessions->pdata[i], see_worker_part, &collection);
+    g_autoptr(GPtrArray) contexts = contexts_list(query->control->contexts);
+    for (size_t i = 0; i < contexts->len; i++)
+        TRY(add_executions(&collection, contexts->pdata[i]));
     ended_steps_visit(see_ended, &collection);
     return query->status->code ? -1 : 0;
 }
@@ -203,5 +221,9 @@ int cancel_step_part(const Query *query, const void *request, void *response) {
         if (((Run *)runs->pdata[i])->id == id)
             run_abort(runs->pdata[i], &reason);
     worker_sessions_abort_step(query->control->worker_sessions, id, &reason);
+    /* ClusterCoordinator would take CANCELLED for a passing fault, and run the function again. */
+    g_autoptr(GPtrArray) contexts = contexts_list(query->control->contexts);
+    for (size_t i = 0; i < contexts->len; i++)
+        context_abort_executions(contexts->pdata[i], &id, &(Status){STATUS_FAILED_PRECONDITION, reason.message});
     return 0;
 }

@@ -36,7 +36,7 @@ int report_status(const Query *query, const void *request, void *message) {
     response->memory_bytes = (int64_t)memory_used();
     response->memory_limit_bytes = (int64_t)memory_limit();
     response->sessions = (int)sessions->len;
-    response->worker_sessions = worker_sessions_count(control->worker_sessions);
+    response->worker_sessions = worker_sessions_count(control->worker_sessions) + contexts_count(control->contexts);
     response->steps = counters_total(&counters.steps) + counters_total(&counters.parts);
     response->failed_steps = counters.steps.failed + counters.parts.failed;
     peers_visit_silent(control->task->peers, add_silent_peer, &(StatusReport){response, query});

@@ -68,7 +68,9 @@ static const char *requested_device(Inliner *inliner, const char *own) {
 static int add_node(Inliner *inliner, size_t position, const CallChain *chain) {
     Graph *graph = inliner->graph;
     const NodeDef *def = inliner->function->node_def[position];
-    OpNode copy = {graph_printf(graph, "%s/%s", inliner->prefix, def->name), def->op, "", def->n_attr, def->attr};
+    bool renames = !inliner->site->keeps_names;
+    OpNode copy = {renames ? graph_printf(graph, "%s/%s", inliner->prefix, def->name) : def->name, def->op, "",
+                   def->n_attr, def->attr};
     if (inliner->function->signature->n_attr > 0 || inliner->call.n_attrs > 0)
         TRY(substitute(inliner, &copy.attrs, copy.n_attrs));
     Node *node = inliner->body[position] = graph_add_unbound(graph, &copy);
@@ -80,7 +82,7 @@ static int add_node(Inliner *inliner, size_t position, const CallChain *chain) {
         return status_invalid(inliner->status, "The name '%s' is not unique", def->name);
     STATUS(reported_when_a_step_needs_it);
     node_bind(graph, node, &reported_when_a_step_needs_it);
-    if (node->role == ROLE_ENTER) { /* Each copy of a loop needs a frame of its own. */
+    if (node->role == ROLE_ENTER && renames) { /* Each copy of a loop needs a frame of its own. */
         g_autofree char *frame = attr_string(&node->def, "frame_name");
         const char *unique = graph_printf(graph, "%s/%s", inliner->prefix, frame);
         node_set_attrs(graph, node, ATTRS(ATTR_STRING("frame_name", unique)));

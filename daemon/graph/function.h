@@ -20,7 +20,8 @@ typedef struct CallSite {
     int n_inputs;
     const DType *input_types, *output_types; /* NULL output types accept any. */
     int n_outputs;
-    Node *gate; /* If set, nothing in the body runs before it, or at all if it is dead. */
+    Node *gate;       /* If set, nothing in the body runs before it, or at all if it is dead. */
+    bool keeps_names; /* For a body that is the whole graph. Other tasks may know its loops by name. */
 } CallSite;
 
 typedef struct Body {

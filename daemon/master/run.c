@@ -7,9 +7,6 @@
 #include "proto/master.pb-c.h"
 #include "proto/worker.pb-c.h"
 
-/* Ids with a higher bit set are those of collective steps. */
-#define STEP_ID_MASK (((uint64_t)1 << 56) - 1)
-
 #define CLEANUP_TIMEOUT_MS 2000
 
 static void drop_results(Run *run) {
@@ -232,7 +229,7 @@ static void open_rendezvous(Run *run, StepOptions *options) {
 static int take_step_id(Run *run, Status *status) {
     static GMutex choosing;
     LOCKED(&choosing);
-    int64_t id = run->program->has_stock_member ? run->scope.step_id : (int64_t)(random_id() & STEP_ID_MASK);
+    int64_t id = run->program->has_stock_member ? run->scope.step_id : task_random_step_id();
     _unref_ void *holder = step_table_owner(run->session->task->steps, id);
     LOCKED(&run->lock);
     if (holder || run->over)
@@ -337,12 +334,6 @@ static int64_t choose_deadline(Run *run, const RunSetup *setup) {
     return deadline;
 }
 
-/* Only operators see the id of a step that stays on this task, so it need not be unpredictable. */
-static int64_t local_step_id(const Task *task) {
-    static _Atomic uint64_t count;
-    return (int64_t)((task->incarnation + count++) & STEP_ID_MASK);
-}
-
 /* A partial run is fed before it starts, so it cannot wait for an id from the leader. */
 static void prepare_for_collectives(Run *run, const RunOptions *given, StepOptions *options) {
     const Roster *roster = run->session->roster;
@@ -361,7 +352,7 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         .session = object_ref(session),
         .program = object_ref(program),
         .results = g_new0(Tensor *, program->spec.fetches.count),
-        .id = local_step_id(session->task),
+        .id = task_local_step_id(session->task),
         .started_at = g_get_monotonic_time(),
         .trace = setup->options && setup->options->trace_level > 0,
         .wants_graphs = setup->options && setup->options->output_partition_graphs,
@@ -378,7 +369,7 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
     if (program->collective_key)
         prepare_for_collectives(run, setup->options, &options);
     if ((program->n_remote > 0 && !run->collective_key) || program->spec.partial) {
-        run->scope.step_id = run->id = (int64_t)(random_id() & STEP_ID_MASK);
+        run->scope.step_id = run->id = task_random_step_id();
         open_rendezvous(run, &options);
     }
     if (program->plan && !(run->step = step_new(program->plan, &options, program->spec.feeds.count, status))) {

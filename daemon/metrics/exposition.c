@@ -102,7 +102,8 @@ char *exposition_render(Exposition *exposition, Status *status) {
     write_number(out, "memory_bytes", "gauge", "Memory that counts against the limit.", task.memory_bytes);
     write_number(out, "memory_limit_bytes", "gauge", "The limit for tensors and graphs.", task.memory_limit_bytes);
     write_number(out, "sessions", "gauge", "Sessions of which this task is the master.", task.sessions);
-    write_number(out, "worker_sessions", "gauge", "Sessions that other masters have here.", task.worker_sessions);
+    write_number(out, "worker_sessions", "gauge", "Sessions and eager contexts that others have here.",
+                 task.worker_sessions);
     write_number(out, "silent_peers", "gauge", "Tasks that this one waits for and that do not answer.",
                  (int64_t)task.n_waiting_for);
     write_number(out, "received_bytes_total", "counter", "Bytes in gRPC messages received.", counters.received_bytes);

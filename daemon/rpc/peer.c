@@ -16,6 +16,7 @@
 #define RETIRED_CHANNEL_MS 1000
 #define INLINE_RESPONSE_BYTES (4 << 20)
 #define REMOTE_ERROR_PREFIX "From /job:"
+#define UNREACHABLE_PREFIX "Cannot reach /job:"
 
 struct Peers {
     int64_t timeout_us;
@@ -63,6 +64,15 @@ int status_blame_task(Status *status, const char *name) {
     if (strstr(status->message, REMOTE_ERROR_PREFIX))
         return -1;
     return status_set(status, status->code, "From %s:\n%s", name, status->message);
+}
+
+char *status_blamed_task(const Status *status) {
+    const char *failed = strstr(status->message, REMOTE_ERROR_PREFIX),
+               *lost = strstr(status->message, UNREACHABLE_PREFIX);
+    const char *first = failed && (!lost || failed < lost) ? failed : lost;
+    const char *name = first ? strchr(first, '/') : NULL, *index = name ? strstr(name, "/task:") : NULL;
+    return index ? g_strndup(name, index - name + strspn(index + strlen("/task:"), "0123456789") + strlen("/task:"))
+                 : NULL;
 }
 
 static grpc_channel *open_channel(const Tls *tls, const char *address) {

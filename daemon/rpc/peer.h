@@ -58,3 +58,5 @@ void peer_notify(Peer *peer, const char *path, const void *message);
 
 /* Says that an error happened on the task `name`, unless it already says where. Returns -1. */
 int status_blame_task(Status *status, const char *name);
+/* The task that an error came from, or that could not be reached. NULL if it says neither. */
+char *status_blamed_task(const Status *status);

@@ -9,6 +9,7 @@
 #include "daemon/counters.h"
 #include "daemon/exec/side-threads.h"
 #include "daemon/log.h"
+#include "daemon/rpc/stream.h"
 #include "proto/master.pb-c.h"
 
 /* Larger requests are decoded on a worker. */
@@ -85,6 +86,13 @@ static void on_sent(RpcEvent *event, bool ok) {
     object_unref(container_of(event, RpcCall, sent));
 }
 
+grpc_slice rpc_status_text(const Status *status) {
+    size_t length = status->code ? strlen(status->message) : 0;
+    if (length > STATUS_MESSAGE_MAX)
+        length = g_utf8_find_prev_char(status->message, status->message + STATUS_MESSAGE_MAX) - status->message;
+    return grpc_slice_from_copied_buffer(status->message, length);
+}
+
 static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *status) {
     counters.sent_bytes += response ? (long)grpc_byte_buffer_length(response) : 0;
     if (call->carried) {
@@ -92,14 +100,12 @@ static void answer(RpcCall *call, grpc_byte_buffer *response, const Status *stat
         object_unref(call);
         return;
     }
-    size_t length = status->code ? strlen(status->message) : 0;
-    if (length > STATUS_MESSAGE_MAX)
-        length = g_utf8_find_prev_char(status->message, status->message + STATUS_MESSAGE_MAX) - status->message;
-    grpc_slice text = grpc_slice_from_copied_buffer(status->message, length);
+    grpc_slice text = rpc_status_text(status);
     grpc_op ops[] = {
         {GRPC_OP_SEND_INITIAL_METADATA},
-        {GRPC_OP_SEND_STATUS_FROM_SERVER, .data.send_status_from_server = {.status = (grpc_status_code)status->code,
-                                                                           .status_details = length ? &text : NULL}},
+        {GRPC_OP_SEND_STATUS_FROM_SERVER,
+         .data.send_status_from_server = {.status = (grpc_status_code)status->code,
+                                          .status_details = GRPC_SLICE_IS_EMPTY(text) ? NULL : &text}},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = response},
     };
     ops[1].data.send_status_from_server.trailing_metadata = &call->trailer;
@@ -252,6 +258,16 @@ static void handle_unmatched(RpcCall *call) {
     rpc_fail(call, &status);
 }
 
+void rpc_dispatch(RpcCall *call) {
+    const RpcMethod *method = call->endpoint->method;
+    if (method->aside)
+        side_threads_post(&call->job);
+    else if (method->slow || (call->payload && grpc_byte_buffer_length(call->payload) > INLINE_REQUEST_BYTES))
+        workers_post(&call->job);
+    else
+        dispatch(&call->job);
+}
+
 static void await_call(const Endpoint *endpoint);
 
 static void on_arrived(RpcEvent *event, bool ok) {
@@ -262,14 +278,15 @@ static void on_arrived(RpcEvent *event, bool ok) {
     }
     await_call(call->endpoint);
     const RpcMethod *method = call->endpoint->method;
-    if (!method)
+    if (!method) {
         handle_unmatched(call);
-    else if (method->aside)
-        side_threads_post(&call->job);
-    else if (method->slow || (call->payload && grpc_byte_buffer_length(call->payload) > INLINE_REQUEST_BYTES))
-        workers_post(&call->job);
-    else
-        dispatch(&call->job);
+    } else if (method->streams) {
+        g_autofree char *client = rpc_client(call);
+        rpc_stream_serve(call->grpc, method, call->endpoint->service, client);
+        object_unref(call);
+    } else {
+        rpc_dispatch(call);
+    }
 }
 
 static void await_call(const Endpoint *endpoint) {
@@ -281,8 +298,9 @@ static void await_call(const Endpoint *endpoint) {
     grpc_completion_queue *queue = rpc_loop_queue();
     grpc_call_error error =
         endpoint->method ? grpc_server_request_registered_call(endpoint->grpc, endpoint->registration, &call->grpc,
-                                                               &call->details.deadline, &call->metadata, &call->payload,
-                                                               queue, queue, &call->arrived)
+                                                               &call->details.deadline, &call->metadata,
+                                                               endpoint->method->streams ? NULL : &call->payload, queue,
+                                                               queue, &call->arrived)
                          : grpc_server_request_call(endpoint->grpc, &call->grpc, &call->details, &call->metadata, queue,
                                                     queue, &call->arrived);
     if (error != GRPC_CALL_OK)
@@ -378,8 +396,9 @@ RpcServer *rpc_server_new(void) {
 
 void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service) {
     for (const RpcMethod *method = methods; method->path; method++) {
-        void *registration = grpc_server_register_method(server->admitted, method->path, NULL,
-                                                         GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+        void *registration = grpc_server_register_method(
+            server->admitted, method->path, NULL,
+            method->streams ? GRPC_SRM_PAYLOAD_NONE : GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
         Endpoint endpoint = {server, server->admitted, method, service, registration};
         g_ptr_array_add(server->endpoints, g_memdup2(&endpoint, sizeof endpoint));
         if (method->open_to_all)

@@ -1,4 +1,4 @@
-/* Serves unary gRPC methods on connections that the listener hands over. */
+/* Serves gRPC methods on connections that the listener hands over. */
 #pragma once
 
 #include "daemon/exec/workers.h"
@@ -20,6 +20,7 @@ typedef struct RpcMethod {
     /* For one method: refused callers get an answer too. Their request is NULL, since gRPC would hold all of it,
      * however long, before it applied any limit. */
     bool open_to_all;
+    bool streams; /* In both directions; see stream.h. */
 } RpcMethod;
 
 RpcServer *rpc_server_new(void);
@@ -73,5 +74,9 @@ typedef struct RpcCarrier {
 /* Takes `request`. The carrier posts the job that handles the call, and owes it one rpc_hang_up(). */
 RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *service, grpc_byte_buffer *request,
                           const char *client, Job **ret_job);
+/* On the RPC thread, in place of posting that job: handles the call on whichever thread suits it. */
+void rpc_dispatch(RpcCall *call);
+/* The message of a status, cut to what clients accept. */
+grpc_slice rpc_status_text(const Status *status);
 /* Cancels a carried call unless it has been answered. It is answered in any case. */
 void rpc_hang_up(RpcCall *call);

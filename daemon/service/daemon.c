@@ -65,11 +65,14 @@ static int start_services(Daemon *daemon, Status *status) {
     daemon->task->collectives = collectives_new(daemon->task, settings->collective_leader);
     daemon->master = master_new(daemon->task, settings->session);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
-    daemon->control = (Control){daemon->task,          daemon->master,         daemon->worker.sessions,
-                                daemon->sockets.names, (int)settings->threads, g_get_monotonic_time()};
+    daemon->contexts = contexts_new(daemon->task);
+    daemon->control =
+        (Control){daemon->task,          daemon->master,         daemon->worker.sessions, daemon->contexts,
+                  daemon->sockets.names, (int)settings->threads, g_get_monotonic_time()};
     daemon->server = rpc_server_new();
     rpc_server_add_service(daemon->server, master_methods, daemon->master);
     rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
+    rpc_server_add_service(daemon->server, eager_methods, daemon->contexts);
     rpc_server_add_service(daemon->server, collective_methods, daemon->task->collectives);
     rpc_server_add_service(daemon->server, control_methods, &daemon->control);
     TRY(start_coordination(daemon, status));
@@ -195,6 +198,7 @@ bool daemon_stop(Daemon *daemon) {
     leader_stop(daemon->leader, &reason);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
+    contexts_stop(daemon->contexts, &reason);
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
     stopped &= peers_stop(daemon->task->peers, now + STOP_WITHIN_US / 3);
     stopped &= bus_stop(daemon->bus, now + STOP_WITHIN_US / 2);
@@ -215,6 +219,7 @@ void daemon_release(Daemon *daemon) {
     object_unref(daemon->tls);
     master_free(daemon->master);
     worker_sessions_free(daemon->worker.sessions);
+    contexts_free(daemon->contexts);
     ended_steps_clear();
     collectives_free(daemon->task->collectives);
     task_free(daemon->task);

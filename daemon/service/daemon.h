@@ -4,6 +4,7 @@
 #include "daemon/bus/bus.h"
 #include "daemon/control/control.h"
 #include "daemon/coordination/services.h"
+#include "daemon/eager/eager.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/rpc/health.h"
 #include "daemon/rpc/listener.h"
@@ -24,6 +25,7 @@ typedef struct Daemon {
     Task *task;
     Master *master;
     WorkerService worker;
+    Contexts *contexts;
     Control control;
     Bus *bus;
     Leader *leader;

@@ -219,6 +219,14 @@ int inbox_want(void *context, const char *source_task, const char *key, Status *
     return send_errand(inbox, source, by_key ? key : NULL, status);
 }
 
+int inbox_want_alone(void *context, const char *source_task, const char *key, Status *status) {
+    Inbox *inbox = context;
+    g_mutex_lock(&inbox->lock);
+    Source *source = find_source(inbox, source_task, key, status);
+    g_mutex_unlock(&inbox->lock);
+    return source ? send_errand(inbox, source, key, status) : -1;
+}
+
 void inbox_close(Inbox *inbox) {
     if (!inbox)
         return;

@@ -13,5 +13,7 @@ typedef struct Inbox Inbox;
 Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous);
 /* A RemoteSource, whose context is the inbox. */
 int inbox_want(void *context, const char *source_task, const char *key, Status *status);
+/* The same for a step whose other tensors are wanted by other inboxes, and so must stay where they are. */
+int inbox_want_alone(void *context, const char *source_task, const char *key, Status *status);
 /* Cancels the open calls, and makes no more. Accepts NULL. */
 void inbox_close(Inbox *inbox);

@@ -10,6 +10,18 @@ uint64_t random_id(void) {
     return id ?: 1;
 }
 
+/* Ids with a higher bit set are those of collective steps. */
+#define STEP_ID_MASK (((uint64_t)1 << 56) - 1)
+
+int64_t task_random_step_id(void) {
+    return (int64_t)(random_id() & STEP_ID_MASK);
+}
+
+int64_t task_local_step_id(const Task *task) {
+    static _Atomic uint64_t count;
+    return (int64_t)((task->incarnation + count++) & STEP_ID_MASK);
+}
+
 Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout) {
     Task task = {object_ref(cluster), g_strdup(job),    task_name_format(job, index), n_cpu_devices,    random_id(),
                  containers_new(job), step_table_new(), peers_new(peer_timeout),      request_ids_new()};

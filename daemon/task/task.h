@@ -45,3 +45,6 @@ static inline bool options_allow_optimizing(const GraphOptions *options) {
 
 /* Unpredictable, and never 0. */
 uint64_t random_id(void);
+int64_t task_random_step_id(void);
+/* Only operators see the id of a step that stays on this task, so it need not be unpredictable. */
+int64_t task_local_step_id(const Task *task);

@@ -17,8 +17,29 @@ static void named_destroy(void *state) {
     tensor_unref(((Named *)state)->handle);
 }
 
+static int var_handle_init(const OpNode *node, void *state, Status *status) {
+    g_autofree char *debug_name = attr_string(node, "debug_name");
+    TRY(named_init(node, state, status));
+    Handle *handle = tensor_object(((Named *)state)->handle, 0);
+    if (handle->anonymous && *debug_name) {
+        g_free(handle->id.name);
+        handle->id.name = g_steal_pointer(&debug_name);
+    }
+    return 0;
+}
+
+/* An anonymous variable is a new one each time. */
 static int var_handle_cpu(Call *call) {
-    return call_forward(call, 0, ((Named *)call->state)->handle);
+    Tensor *shared = ((Named *)call->state)->handle;
+    const Handle *model = tensor_object(shared, 0);
+    if (!model->anonymous)
+        return call_forward(call, 0, shared);
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    Handle *handle = handle_new(model->id.device, model->id.container, model->id.name);
+    handle->anonymous = true;
+    tensor_set_object(call->out[0], 0, handle);
+    return 0;
 }
 
 static int setup_from_output(Resource *resource, Call *call) {
@@ -153,8 +174,8 @@ static int disable_copy_on_read_cpu(Call *call) {
 OP_TABLE({"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
          {"VariableV2", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
          {"VarHandleOp", "-> resource: resource",
-          "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING, NAMED,
-          .cpu = var_handle_cpu},
+          "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING,
+          .flags = OP_STATEFUL, OP_STATE(Named, var_handle_init), .destroy = named_destroy, .cpu = var_handle_cpu},
          {"TemporaryVariable", "-> ref: ref dtype", "shape: shape; var_name: string = ''", .flags = OP_STATEFUL,
           OP_STATE(Shape, temporary_init), .cpu = temporary_cpu},
          {"DestroyTemporaryVariable", "ref: ref T -> value: T", "var_name: string", .flags = OP_STATEFUL,

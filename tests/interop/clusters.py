@@ -33,9 +33,12 @@ class StockProcess:
         wait_until(answers, 90)
         return self
 
-    def __exit__(self, *_):
+    def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def __exit__(self, *_):
+        self.kill()
 
 
 class Cluster(contextlib.ExitStack):

@@ -51,7 +51,7 @@ def test_completion_in_a_real_shell(tmp_path, shell):
                 wait_until(lambda: shows("READY"))
                 assert completed("-i lo\tste\tca\t--y\t") == "-i local-0 step cancel --yes"
                 assert completed(f"-H {task.address} ses\tsh\t\t").endswith(f"session show {session['handle']}")
-                assert completed("cont\td\tm\tl\t") == "container dump model layer/weights"
+                assert completed("conta\td\tm\tl\t") == "container dump model layer/weights"
                 assert completed("session create --g\tmy\t") == "session create --graph my-graph.pb"
             finally:
                 process.kill()

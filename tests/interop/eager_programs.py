@@ -1,0 +1,283 @@
+"""TensorFlow 2 programs. Each needs a process of its own, since a client connects to one cluster in its life.
+
+    python eager_programs.py NAME ADDRESSES DIRECTORY
+
+A program checks its own results. Where the test must act on the cluster, it prints a word and waits for a line.
+"""
+
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras as keras
+
+VOCABULARY, WIDTH, BATCH = 40, 4, 16
+
+
+def pause(word):
+    print(word, flush=True)
+    sys.stdin.readline()
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def connect_strategy(addresses):
+    strategy = tf.distribute.ParameterServerStrategy(
+        tf.distribute.cluster_resolver.SimpleClusterResolver(tf.train.ClusterSpec(addresses), rpc_layer="grpc"),
+        variable_partitioner=tf.distribute.experimental.partitioners.MinSizePartitioner(256, max_shards=2),
+    )
+    return strategy, tf.distribute.coordinator.ClusterCoordinator(strategy)
+
+
+def examples(count=256):
+    rng = np.random.default_rng(1)
+    ids = rng.integers(VOCABULARY, size=(count, 3))
+    return ids, (ids[:, :1] % 2).astype(np.float32)
+
+
+def make_model():
+    return keras.Sequential(
+        [
+            keras.layers.Embedding(VOCABULARY, WIDTH, input_length=3),
+            keras.layers.Flatten(),
+            keras.layers.Dense(8, "relu", kernel_initializer=keras.initializers.GlorotUniform(2)),
+            keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(3)),
+        ]
+    )
+
+
+def weights_of(model):
+    """With the shards of a variable joined."""
+    variables = [getattr(layer, name, None) for layer in model.layers for name in ("embeddings", "kernel", "bias")]
+    return [tf.convert_to_tensor(variable).numpy() for variable in variables if variable is not None]
+
+
+class Trainer:
+    def __init__(self):
+        self.model, self.optimizer, self.loss = make_model(), keras.optimizers.Adagrad(0.3), keras.metrics.Mean()
+        self.model.layers[0].embeddings.assign(np.random.default_rng(0).normal(size=(VOCABULARY, WIDTH)).astype("f"))
+        self.optimizer.build(self.model.trainable_variables)
+
+    def step(self, ids, labels):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, self.model(ids)))
+        variables = self.model.trainable_variables
+        self.optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+        self.loss.update_state(loss)
+        return loss
+
+
+def custom_loop(strategy, coordinator, directory):
+    """One step at a time must equal local training. Then many at once, from per-worker datasets."""
+    local = Trainer()
+    with strategy.scope():
+        remote = Trainer()
+    shards = remote.model.layers[0].embeddings.variables
+    assert {tf.DeviceSpec.from_string(shard.device).task for shard in shards} == {0, 1}
+
+    ids, labels = examples()
+    one_step = tf.function(lambda ids, labels: strategy.run(remote.step, (ids, labels)))
+    for start in range(0, 6 * BATCH, BATCH):
+        batch = tf.constant(ids[start : start + BATCH]), tf.constant(labels[start : start + BATCH])
+        close(coordinator.schedule(one_step, batch).fetch(), local.step(*batch))
+    for actual, expected in zip(weights_of(remote.model), weights_of(local.model), strict=True):
+        close(actual, expected)
+    close(remote.loss.result(), local.loss.result())
+
+    checkpoint = tf.train.Checkpoint(model=remote.model, optimizer=remote.optimizer)
+    path = checkpoint.save(f"{directory}/loop/checkpoint")
+
+    def dataset(_=None):
+        return tf.data.Dataset.from_tensor_slices((ids, labels)).shuffle(64).repeat().batch(BATCH).prefetch(2)
+
+    from_iterator = tf.function(lambda iterator: strategy.run(remote.step, next(iterator)))
+    for create in dataset, tf.function(lambda: strategy.distribute_datasets_from_function(dataset)):
+        iterator = iter(coordinator.create_per_worker_dataset(create))
+        remote.loss.reset_state()
+        for _ in range(60):
+            coordinator.schedule(from_iterator, (iterator,))
+        coordinator.join()
+        assert remote.loss.count.numpy() == 60
+    assert remote.optimizer.iterations.numpy() == 126
+    assert remote.loss.result() < local.loss.result() / 2
+
+    checkpoint.restore(path).assert_consumed()
+    assert remote.optimizer.iterations.numpy() == 6
+    unsharded = make_model()
+    tf.train.Checkpoint(model=unsharded).restore(path).expect_partial()
+    for model in remote.model, unsharded:
+        for actual, expected in zip(weights_of(model), weights_of(local.model), strict=True):
+            close(actual, expected)
+
+
+def fit(strategy, directory):
+    ids, labels = examples()
+
+    def dataset(_=None):
+        return tf.data.Dataset.from_tensor_slices((ids, labels)).shuffle(64).repeat().batch(BATCH)
+
+    for data, steps_per_execution in (keras.utils.experimental.DatasetCreator(dataset), 5), (dataset(), 1):
+        with strategy.scope():
+            model = make_model()
+            model.compile(
+                keras.optimizers.Adam(0.03),
+                keras.losses.BinaryCrossentropy(from_logits=True),
+                [keras.metrics.BinaryAccuracy(threshold=0)],
+                steps_per_execution=steps_per_execution,
+            )
+        history = model.fit(data, epochs=3, steps_per_epoch=40, verbose=0).history
+        assert model.optimizer.iterations.numpy() == 120
+        assert history["binary_accuracy"][-1] > 0.9 and history["loss"][-1] < history["loss"][0] / 2
+
+        trained = weights_of(model)
+        model.save_weights(f"{directory}/fit/weights")
+        model.fit(data, steps_per_epoch=5, verbose=0)
+        assert not np.array_equal(weights_of(model)[0], trained[0])
+        model.load_weights(f"{directory}/fit/weights")
+        for actual, expected in zip(weights_of(model), trained, strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
+def tables(strategy, coordinator):
+    with strategy.scope():
+        on_workers = keras.layers.StringLookup(vocabulary=["a", "b"])
+    with tf.device("/job:ps/task:1"):
+        on_ps = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+        on_ps.insert(["b"], tf.constant([7], tf.int64))
+    look_up = tf.function(lambda words: (on_workers(words), on_ps.lookup(words)))
+    found = coordinator.schedule(look_up, (tf.constant(["b", "c"]),)).fetch()
+    assert [list(ids) for ids in found] == [[2, 0], [7, -1]]
+
+
+def errors(strategy, coordinator, has_flowd_worker):
+    """Each is raised once, and the cluster goes on."""
+    with strategy.scope():
+        attempts, table = tf.Variable(0), tf.Variable([1.0, 2.0])
+
+    def attempt(work):
+        @tf.function
+        def counted():
+            with tf.control_dependencies([attempts.assign_add(1)]):
+                return work(attempts.read_value())
+
+        attempts.assign(0)
+        coordinator.schedule(counted)
+        coordinator.join()
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="on the worker"):
+        attempt(lambda count: tf.Assert(count < 0, ["on the worker"]))
+    assert attempts.numpy() == 1
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):
+        attempt(lambda count: table.sparse_read(count + 5) + 1)
+    assert attempts.numpy() == 1
+    if has_flowd_worker:
+        with pytest.raises(tf.errors.UnimplementedError, match="Cholesky"):
+            attempt(lambda count: tf.linalg.cholesky(tf.cast([[count]], tf.float32)))
+    attempt(lambda count: count)
+    assert attempts.numpy() == 1
+
+
+def train(addresses, directory, worker_kind):
+    strategy, coordinator = connect_strategy(addresses)
+    custom_loop(strategy, coordinator, directory)
+    fit(strategy, directory)
+    tables(strategy, coordinator)
+    errors(strategy, coordinator, worker_kind == "flowd")
+
+
+def failures(addresses, directory):
+    strategy, coordinator = connect_strategy(addresses)
+    with strategy.scope():
+        counts = [tf.Variable(0), tf.Variable(0)]
+    iterator = iter(coordinator.create_per_worker_dataset(lambda: tf.data.Dataset.range(1, 2).repeat()))
+
+    @tf.function
+    def count(iterator):
+        one = tf.cast(next(iterator), tf.int32)
+        return counts[1].assign_add(one + 0 * counts[0].assign_add(one))
+
+    def run(steps):
+        before = counts[1].numpy()
+        for _ in range(steps):
+            coordinator.schedule(count, (iterator,))
+        coordinator.join()
+        assert counts[1].numpy() >= before + steps
+
+    run(20)
+    pause("kill a worker")
+    run(20)
+    pause("restart it")
+    pause("kill the other")
+    run(20)
+    pause("restart it")
+    run(20)
+    pause("kill a ps")
+    with pytest.raises((tf.errors.UnavailableError, tf.errors.AbortedError), match="/job:ps/replica:0/task:1"):
+        coordinator.schedule(count, (iterator,))
+        coordinator.join()
+
+
+def remote_devices(addresses, directory):
+    tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(addresses))
+    first, second = "/job:worker/replica:0/task:0/device:CPU:0", "/job:worker/replica:0/task:1/device:CPU:0"
+    matrix = np.arange(90_000, dtype=np.float32).reshape(300, 300) / 90_000
+    with tf.device(first):
+        variables = [tf.Variable(matrix), tf.Variable(matrix)]
+        variables[0].assign_add(matrix)
+        words = tf.strings.join([["a", "b"], "c"])
+    with tf.device(second):
+        product = variables[0] @ variables[1]
+    assert (variables[0].device, product.device) == (first, second)
+    close(product, 2 * matrix @ matrix)
+    assert list(words.numpy()) == [b"ac", b"bc"]
+
+    with tf.device(first):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.matmul(product, tf.ones([2, 2])).numpy()
+        close(tf.reduce_sum(product), np.sum(product.numpy()))
+
+    @tf.function
+    def across(limit):
+        total = tf.constant(0.0)
+        for i in tf.range(limit):
+            with tf.device(second):
+                if i % 2 == 0:
+                    total += variables[1][0, i]
+        with tf.device(second):
+            return total, total * 2
+
+    for device in None, first:
+        with tf.device(device):
+            total, doubled = across(tf.constant(7))
+        close([total, doubled], np.sum(matrix[0, :7:2]) * np.array([1, 2]))
+        assert doubled.device == second
+
+    @tf.function
+    def make_variable():
+        with tf.device(second):
+            handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name="made")
+            tf.raw_ops.AssignVariableOp(resource=handle, value=5)
+            return handle
+
+    with tf.device(first):
+        handle = make_variable()
+        assert tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32).numpy() == 5
+        assert tf.function(lambda x: x * x + 1, jit_compile=True)(tf.constant(3.0)).numpy() == 10
+        assert [int(x) for x in tf.data.Dataset.range(3).map(lambda x: x * 2)] == [0, 2, 4]
+
+    def draw(device):
+        with tf.device(device):
+            return [tf.raw_ops.RandomUniform(shape=[2], dtype=tf.float32, seed=1, seed2=2).numpy() for _ in range(3)]
+
+    np.testing.assert_array_equal(draw(first), draw(None))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](json.loads(sys.argv[2]), *sys.argv[3:])
+    print("done", flush=True)
+    os._exit(0)  # A client that has lost a ps would wait for it.

@@ -1,0 +1,70 @@
+"""TensorFlow 2 programs on flowd: ParameterServerStrategy and remote devices. The programs are in eager_programs.py."""
+
+import contextlib
+import json
+import pathlib
+import subprocess
+import sys
+
+import pytest
+from clusters import Cluster
+from harness import wait_until
+
+MIXES = [("flowd", "flowd"), ("flowd", "stock"), ("stock", "flowd")]
+
+
+class Program:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+
+    def reaches(self, word):
+        assert self.process.stdout.readline().strip() == word, self.log.read_text()[-6000:]
+
+    @contextlib.contextmanager
+    def paused_at(self, word):
+        self.reaches(word)
+        yield
+        print(file=self.process.stdin, flush=True)
+
+
+@contextlib.contextmanager
+def running(name, cluster, *arguments):
+    """The program must have finished by the end of the block."""
+    script, log = pathlib.Path(__file__).with_name("eager_programs.py"), cluster.directory / "program.log"
+    command = [sys.executable, script, name, json.dumps(cluster.addresses), cluster.directory, *arguments]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
+        try:
+            program = Program(process, log)
+            yield program
+            program.reaches("done")
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(("ps", "worker"), MIXES)
+def test_parameter_server_strategy(tmp_path, ps, worker):
+    with Cluster(tmp_path, ps=[ps] * 2, worker=[worker] * 2) as cluster, running("train", cluster, worker):
+        pass
+
+
+@pytest.mark.parametrize("second", ["flowd", "stock"])
+def test_remote_devices(tmp_path, second):
+    with Cluster(tmp_path, worker=["flowd", second]) as cluster, running("remote_devices", cluster):
+        pass
+
+
+@pytest.mark.parametrize(("ps", "worker"), [("flowd", "flowd"), ("flowd", "stock-process"), ("stock-process", "flowd")])
+def test_workers_rejoin_and_a_lost_ps_is_raised(tmp_path, ps, worker):
+    with Cluster(tmp_path, ps=[ps] * 2, worker=[worker] * 2) as cluster, running("failures", cluster) as program:
+        for index, word in enumerate(["kill a worker", "kill the other"]):
+            with program.paused_at(word):
+                cluster.worker[index].kill()
+            with program.paused_at("restart it"):
+                restarted = cluster.start(worker, "worker", index)
+                if worker == "flowd":
+                    wait_until(lambda server=restarted: server.json("context", "list")["contexts"], 60)
+        with program.paused_at("kill a ps"):
+            cluster.ps[1].kill()
