@@ -20,16 +20,18 @@ const DTypeInfo dtype_table[DT_COUNT] = {
     [DT_RESOURCE] = {"resource", NULL, sizeof(void *)},
     [DT_VARIANT] = {"variant", NULL, sizeof(void *)},
     [DT_REF] = {"ref", NULL, sizeof(void *)},
-    /* Named only so that errors can say what was asked for. */
-    [11] = {"qint8"},
-    [12] = {"quint8"},
-    [13] = {"qint32"},
-    [15] = {"qint16"},
-    [16] = {"quint16"},
-    [24] = {"float8_e5m2"},
-    [25] = {"float8_e4m3fn"},
-    [29] = {"int4"},
-    [30] = {"uint4"},
+    [DT_QINT8] = {"qint8", NULL, 1},
+    [DT_QUINT8] = {"quint8", NULL, 1},
+    [DT_QINT16] = {"qint16", NULL, 2},
+    [DT_QUINT16] = {"quint16", NULL, 2},
+    [DT_QINT32] = {"qint32", NULL, 4},
+    [DT_FLOAT8_E5M2] = {"float8_e5m2", NULL, 1},
+    [DT_FLOAT8_E4M3FN] = {"float8_e4m3fn", NULL, 1},
+    [DT_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", NULL, 1},
+    [DT_FLOAT8_E4M3B11FNUZ] = {"float8_e4m3b11fnuz", NULL, 1},
+    [DT_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", NULL, 1},
+    [DT_INT4] = {"int4", NULL, 1},
+    [DT_UINT4] = {"uint4", NULL, 1},
 };
 
 const char *dtype_name(DType dtype) {

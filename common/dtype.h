@@ -15,7 +15,12 @@ typedef enum DType {
     DT_COMPLEX64 = 8,
     DT_INT64 = 9,
     DT_BOOL = 10,
+    DT_QINT8 = 11,
+    DT_QUINT8 = 12,
+    DT_QINT32 = 13,
     DT_BFLOAT16 = 14,
+    DT_QINT16 = 15,
+    DT_QUINT16 = 16,
     DT_UINT16 = 17,
     DT_COMPLEX128 = 18,
     DT_HALF = 19,
@@ -23,6 +28,13 @@ typedef enum DType {
     DT_VARIANT = 21,
     DT_UINT32 = 22,
     DT_UINT64 = 23,
+    DT_FLOAT8_E5M2 = 24,
+    DT_FLOAT8_E4M3FN = 25,
+    DT_FLOAT8_E4M3FNUZ = 26,
+    DT_FLOAT8_E4M3B11FNUZ = 27,
+    DT_FLOAT8_E5M2FNUZ = 28,
+    DT_INT4 = 29, /* Like the next, in the low half of a byte. */
+    DT_UINT4 = 30,
     /* flowd's own: the run-time type of a ref edge. Its one element is the variable. */
     DT_REF = 31,
     DT_COUNT,
@@ -41,6 +53,10 @@ typedef uint32_t DTypeSet;
 #define TYPES_INDEX (TYPE(DT_INT32) | TYPE(DT_INT64))
 #define TYPES_REAL (TYPES_FLOAT | TYPES_INTEGER)
 #define TYPES_NUMBER (TYPES_REAL | TYPES_COMPLEX)
+#define TYPES_FLOAT8 (2 * TYPE(DT_FLOAT8_E5M2FNUZ) - TYPE(DT_FLOAT8_E5M2))
+#define TYPES_QUANTIZED (TYPE(DT_QINT8) | TYPE(DT_QUINT8) | TYPE(DT_QINT16) | TYPE(DT_QUINT16) | TYPE(DT_QINT32))
+/* Types that can be stored, moved, compared and cast, but have no arithmetic. */
+#define TYPES_COMPACT (TYPES_FLOAT8 | TYPES_QUANTIZED | TYPE(DT_INT4) | TYPE(DT_UINT4))
 /* Types whose elements are pointers to an Object. */
 #define TYPES_OBJECT (TYPE(DT_STRING) | TYPE(DT_RESOURCE) | TYPE(DT_VARIANT) | TYPE(DT_REF))
 

@@ -2,6 +2,7 @@
 kernel_sources = \
 	kernels/basic-ops.c \
 	kernels/function.c kernels/function.h \
+	kernels/float8.h \
 	kernels/half.h \
 	kernels/isa.c kernels/isa.h \
 	kernels/kernel.c kernels/kernel.h \

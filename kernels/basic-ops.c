@@ -7,6 +7,11 @@ static int pass_on(Call *call) {
     return 0;
 }
 
+static int guarantee_const_cpu(Call *call) {
+    return call->in[0]->dtype == DT_RESOURCE ? call_invalid(call, "The input cannot be a resource variable's handle")
+                                             : pass_on(call);
+}
+
 static int regroup_cpu(Call *call) {
     if (call->n_in != call->n_out)
         return call_invalid(call, "There are %d inputs for %d outputs", call->n_in, call->n_out);
@@ -97,4 +102,4 @@ OP_TABLE(
     /* Without OP_IDENTITY these fix the moment at which a ref variable is read. */
     {"Snapshot", "input: T -> output: T", .cpu = pass_on},
     {"DeepCopy", "x: T -> y: T", .flags = OP_STATEFUL, .cpu = pass_on},
-    {"GuaranteeConst", "input: T -> output: T", .flags = OP_STATEFUL, .cpu = pass_on});
+    {"GuaranteeConst", "input: T -> output: T", .flags = OP_STATEFUL, .cpu = guarantee_const_cpu});

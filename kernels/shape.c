@@ -22,7 +22,8 @@ int64_t shape_count(const Shape *shape, Status *status) {
 
 int shape_append(Shape *shape, int64_t size, Status *status) {
     if (shape->rank == SHAPE_MAX_RANK)
-        return status_invalid(status, "A tensor can have at most %d dimensions", SHAPE_MAX_RANK);
+        return status_invalid(status, "The shape has too many dimensions: a tensor can have at most %d",
+                              SHAPE_MAX_RANK);
     shape->dims[shape->rank++] = size;
     return 0;
 }
@@ -46,7 +47,7 @@ bool shape_compatible(const Shape *a, const Shape *b) {
 
 int shape_axis(int64_t axis, int rank, Status *status) {
     if (axis < -rank || axis >= rank)
-        return status_invalid(status, "Axis %" PRId64 " is not in the range [%d, %d)", axis, -rank, rank);
+        return status_invalid(status, "Axis %" PRId64 " is out of range: it must be in [%d, %d)", axis, -rank, rank);
     return (int)(axis < 0 ? axis + rank : axis);
 }
 

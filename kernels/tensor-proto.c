@@ -58,6 +58,8 @@ typedef struct ValueList {
 } ValueList;
 
 static ValueList value_list(const TensorProto *proto) {
+    if (dtype_in(proto->dtype, TYPES_FLOAT8))
+        return (ValueList){proto->float8_val.data, proto->float8_val.len, 1};
     switch (proto->dtype) {
     case DT_FLOAT: return (ValueList){proto->float_val, proto->n_float_val, 4};
     case DT_DOUBLE: return (ValueList){proto->double_val, proto->n_double_val, 8};

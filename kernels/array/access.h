@@ -6,7 +6,7 @@
 #include "kernels/kernel.h"
 
 /* The types for which all-zero bytes are a value: 0, false or the empty string. */
-#define TYPES_WITH_ZERO (TYPES_NUMBER | TYPE(DT_BOOL) | TYPE(DT_STRING))
+#define TYPES_WITH_ZERO (TYPES_NUMBER | TYPES_COMPACT | TYPE(DT_BOOL) | TYPE(DT_STRING))
 
 static inline char *element_at(const Tensor *tensor, int64_t index) {
     return (char *)tensor->data + index * dtype_size(tensor->dtype);

@@ -70,6 +70,20 @@ static int pack_cpu(Call *call) {
     return join(call, call->in, call->n_in, &shape, axis);
 }
 
+/* Each piece is one row of the result. */
+static int parallel_concat_cpu(Call *call) {
+    for (int i = 0; i < call->n_in; i++)
+        if (call->in[i]->shape.rank == 0 || call->in[i]->shape.dims[0] != 1 ||
+            !shape_equal(&call->in[i]->shape, &call->in[0]->shape))
+            return call_invalid(call, "Input %d has shape %s, but all must have one shape that starts with 1", i,
+                                SHAPE_TEXT(&call->in[i]->shape));
+    if (call->n_in == 0)
+        return call_invalid(call, "There is nothing to concatenate");
+    Shape shape = call->in[0]->shape;
+    shape.dims[0] = call->n_in;
+    return join(call, call->in, call->n_in, &shape, 0);
+}
+
 /* Makes the next columns of `source` output `index`. */
 static int cut(Call *call, int index, Region *source, const Shape *shape, int axis) {
     source->axes[1].size = shape_product(shape, axis, shape->rank);
@@ -140,6 +154,7 @@ static int split_v_cpu(Call *call) {
 OP_TABLE({"Concat", "concat_dim: int32, values: N * T -> output: T", .cpu = concat_cpu},
          {"ConcatV2", "values: N * T, axis: Tidx -> output: T", "Tidx: index = int32", .cpu = concat_v2_cpu},
          {"Pack", "values: N * T -> output: T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = pack_cpu},
+         {"ParallelConcat", "values: N * T -> output: T", "shape: shape", .cpu = parallel_concat_cpu},
          {"Unpack", "value: T -> output: num * T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = unpack_cpu},
          {"Split", "split_dim: int32, value: T -> output: num_split * T", .cpu = split_cpu},
          {"SplitV", "value: T, size_splits: Tlen, split_dim: int32 -> output: num_split * T", "Tlen: type = int64",

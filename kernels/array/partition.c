@@ -91,7 +91,7 @@ static int dynamic_stitch_cpu(Call *call) {
 
 OP_TABLE({"DynamicPartition", "data: T, partitions: int32 -> outputs: num_partitions * T",
           .cpu = dynamic_partition_cpu},
-         {"DynamicStitch", "indices: N * int32, data: N * T -> merged: T", .types = TYPES_WITH_ZERO,
+         {"DynamicStitch", "indices: N * int32, data: N * T -> merged: T", .types = TYPES_WITH_ZERO | TYPE(DT_VARIANT),
           .cpu = dynamic_stitch_cpu},
-         {"ParallelDynamicStitch", "indices: N * int32, data: N * T -> merged: T", .types = TYPES_WITH_ZERO,
-          .cpu = dynamic_stitch_cpu}, );
+         {"ParallelDynamicStitch", "indices: N * int32, data: N * T -> merged: T",
+          .types = TYPES_WITH_ZERO | TYPE(DT_VARIANT), .cpu = dynamic_stitch_cpu}, );

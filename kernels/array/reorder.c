@@ -143,6 +143,48 @@ static int reverse_sequence_cpu(Call *call) {
     return 0;
 }
 
+/* Each shifted axis has two pieces that change places. */
+static void roll_pieces(const Region *to, const Region *from, const int64_t *shifts, int axis) {
+    while (axis < from->rank && shifts[axis] == 0)
+        axis++;
+    if (axis == from->rank) {
+        region_copy(to, from);
+        return;
+    }
+    int64_t shift = shifts[axis], rest = from->axes[axis].size - shift;
+    for (int wraps = 0; wraps < 2; wraps++) {
+        Region target = *to, source = *from;
+        region_narrow(&target, axis, wraps ? 0 : shift, wraps ? shift : rest, 1);
+        region_narrow(&source, axis, wraps ? rest : 0, wraps ? shift : rest, 1);
+        roll_pieces(&target, &source, shifts, axis + 1);
+    }
+}
+
+static int roll_cpu(Call *call) {
+    const Shape *shape = &call->in[0]->shape;
+    if (shape->rank == 0)
+        return call_invalid(call, "input must be 1-D or higher");
+    for (int i = 1; i <= 2; i++)
+        if (call->in[i]->shape.rank > 1)
+            return call_invalid(call, "%s must be a scalar or a 1-D vector", i == 1 ? "shift" : "axis");
+    if (!shape_equal(&call->in[1]->shape, &call->in[2]->shape))
+        return call_invalid(call, "shift and axis must have the same size");
+    int64_t shifts[SHAPE_MAX_RANK] = {0};
+    for (int64_t i = 0; i < call->in[1]->count; i++) {
+        int axis = shape_axis(tensor_index(call->in[2], i), shape->rank, call->status);
+        TRY(axis);
+        int64_t size = MAX(shape->dims[axis], 1);
+        shifts[axis] = (shifts[axis] + tensor_index(call->in[1], i) % size + size) % size;
+    }
+    if (!call_output(call, 0, shape))
+        return -1;
+    Region to, from;
+    region_init(&to, call->out[0]);
+    region_init(&from, call->in[0]);
+    roll_pieces(&to, &from, shifts, 0);
+    return 0;
+}
+
 static int tile_cpu(Call *call) {
     Shape shape = call->in[0]->shape;
     TRY(check_shape(call->in[1], SHAPE(shape.rank), "multiples", call->status));
@@ -176,5 +218,6 @@ OP_TABLE({"Transpose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu
          {"ReverseSequence", "input: T, seq_lengths: Tlen -> output: T",
           "seq_dim: int; batch_dim: int = 0; Tlen: index = int64", OP_STATE(SequenceAxes, reverse_sequence_init),
           .cpu = reverse_sequence_cpu},
+         {"Roll", "input: T, shift: Tshift, axis: Taxis -> output: T", "Tshift: index; Taxis: index", .cpu = roll_cpu},
          {"Tile", "input: T, multiples: Tmultiples -> output: T", "Tmultiples: index = int32", .cpu = tile_cpu},
          {"BroadcastTo", "input: T, shape: Tidx -> output: T", "Tidx: index = int32", .cpu = broadcast_to_cpu}, );

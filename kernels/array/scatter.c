@@ -106,6 +106,24 @@ static int scatter_into_zeros_cpu(Call *call) {
     return scatter_nd(call, out, call->in[0], call->in[1]);
 }
 
+/* Row numbers wrap around. Unlike TensorFlow's, these ops never change an input that something else still reads. */
+static int inplace_cpu(Call *call) {
+    const Tensor *indices = call->in[1];
+    Shape shape = call->in[0]->shape;
+    TRY(check_min_rank(call->in[0], 1, "x", call->status));
+    TRY(tensor_check_rank(indices, 1, "i", call->status));
+    int64_t limit = shape.dims[0];
+    shape.dims[0] = indices->count;
+    TRY(check_shape(call->in[2], &shape, "v", call->status));
+    int64_t *picked = call_scratch(call, indices->count, sizeof *picked);
+    Tensor *target = picked ? call_target(call, call->in[0]->dtype, NULL) : NULL;
+    if (!target || target->count == 0)
+        return target ? 0 : -1;
+    for (int64_t i = 0; i < indices->count; i++)
+        picked[i] = (tensor_index(indices, i) % limit + limit) % limit;
+    return scatter_rows(call, target, &(Rows){picked, indices->count, target->count / limit}, call->in[2]);
+}
+
 static int sparse_to_dense_init(const OpNode *node, void *state, Status *status) {
     *(bool *)state = attr_bool(node, "validate_indices");
     return 0;
@@ -138,6 +156,7 @@ static int sparse_to_dense_cpu(Call *call) {
 }
 
 #define POLICY "bad_indices_policy: string = ''", OP_STATE(bool, bad_indices_policy_init)
+#define INTO_ROWS "x: T, i: int32, v: T -> y: T"
 #define INTO_TENSOR "tensor: T, indices: Tindices, updates: T -> output: T"
 #define COMBINED_INTO_TENSOR(name, formula, allowed) \
     { \
@@ -154,6 +173,9 @@ OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output
          COMBINED_INTO_TENSOR("TensorScatterSub", SUB, TYPES_NUMBER),
          COMBINED_INTO_TENSOR("TensorScatterMin", MIN, TYPES_REAL | TYPE(DT_BOOL)),
          COMBINED_INTO_TENSOR("TensorScatterMax", MAX, TYPES_REAL | TYPE(DT_BOOL)),
+         {"InplaceUpdate", INTO_ROWS, .cpu = inplace_cpu},
+         {"InplaceAdd", INTO_ROWS, .types = TYPES_NUMBER, .variant = COMBINE(ADD), .cpu = inplace_cpu},
+         {"InplaceSub", INTO_ROWS, .types = TYPES_NUMBER, .variant = COMBINE(SUB), .cpu = inplace_cpu},
          {"SparseToDense",
           "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T -> dense: T",
           "validate_indices: bool = true; Tindices: index", OP_STATE(bool, sparse_to_dense_init),

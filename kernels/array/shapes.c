@@ -66,8 +66,9 @@ static int reshape_cpu(Call *call) {
         count *= shape.dims[inferred] = have / known;
     }
     if (count != input->count)
-        return call_invalid(call, "Input to reshape is a tensor with %" PRId64 " values, but shape %s has %" PRId64,
-                            input->count, SHAPE_TEXT(&shape), count);
+        return call_invalid(
+            call, "Input to reshape is a tensor with %" PRId64 " values, but the requested shape has %" PRId64 ": %s",
+            input->count, count, SHAPE_TEXT(&shape));
     return call_output_view(call, 0, input, &shape, 0);
 }
 
@@ -112,7 +113,7 @@ static int squeeze_cpu(Call *call) {
 static int bitcast_cpu(Call *call) {
     Tensor *input = call->in[0];
     DType dtype = call->kernel->output_types[0];
-    if (!dtype_in(dtype, TYPES_NUMBER))
+    if (!dtype_in(dtype, TYPES_NUMBER | TYPES_COMPACT))
         return call_invalid(call, "Cannot bitcast to %s", dtype_name(dtype));
     int64_t from = (int64_t)dtype_size(input->dtype), to = (int64_t)dtype_size(dtype);
     Shape shape = input->shape;
@@ -175,8 +176,46 @@ static int broadcast_gradient_args_cpu(Call *call) {
     return 0;
 }
 
+static int unravel_index_cpu(Call *call) {
+    const Tensor *indices = call->in[0], *dims = call->in[1];
+    if (indices->shape.rank > 1 || indices->count == 0)
+        return call_invalid(call, "indices must be a scalar or a vector that is not empty, but have shape %s",
+                            SHAPE_TEXT(&indices->shape));
+    TRY(tensor_check_rank(dims, 1, "dims", call->status));
+    int64_t total = 1;
+    for (int64_t axis = 0; axis < dims->count; axis++) {
+        if (tensor_index(dims, axis) <= 0)
+            return call_invalid(call, "dims cannot contain a dim of zero or less, but one is %" PRId64,
+                                tensor_index(dims, axis));
+        if (__builtin_mul_overflow(total, tensor_index(dims, axis), &total) ||
+            (dims->dtype == DT_INT32 && total > INT32_MAX))
+            return call_invalid(call, "The product of dims does not fit in %s", dtype_name(dims->dtype));
+    }
+    Tensor *out = call_output(call, 0, indices->shape.rank ? SHAPE(dims->count, indices->count) : &dims->shape);
+    if (!out)
+        return -1;
+    for (int64_t i = 0; i < indices->count; i++) {
+        int64_t rest = tensor_index(indices, i);
+        if (rest >= total)
+            return call_invalid(call, "index is out of bound: %" PRId64 " for %" PRId64 " elements", rest, total);
+        if (rest < 0)
+            rest = rest % total + total;
+        for (int64_t axis = dims->count; axis-- > 0;) {
+            int64_t size = tensor_index(dims, axis), coordinate = rest % size;
+            rest /= size;
+            tensor_set_index(out, axis * indices->count + i, coordinate);
+        }
+    }
+    return 0;
+}
+
 static int concat_offset_cpu(Call *call) {
     Shape first = {0}, offset = {0};
+    for (int i = 1; i < call->n_in; i++)
+        if (call->in[i]->shape.rank != 1 || call->in[i]->count != call->in[1]->count)
+            return call_invalid(
+                call, "Input %d should be a vector, and should contain %" PRId64 " elements, but has shape %s", i - 1,
+                call->in[1]->count, SHAPE_TEXT(&call->in[i]->shape));
     if (call->n_in > 1)
         TRY(tensor_to_shape(call->in[1], &first, call->status));
     int axis = call_axis(call, 0, offset.rank = first.rank);
@@ -202,11 +241,12 @@ OP_TABLE({"Shape", "input: T -> output: out_type", "out_type: index = int32", .c
          {"ExpandDims", "input: T, dim: Tdim -> output: T", "Tdim: index = int32", .cpu = expand_dims_cpu},
          {"Squeeze", "input: T -> output: T", "squeeze_dims: list(int) = []", OP_STATE(uint64_t, squeeze_init),
           .cpu = squeeze_cpu},
-         {"Bitcast", "input: T -> output: type", .types = TYPES_NUMBER, .cpu = bitcast_cpu},
+         {"Bitcast", "input: T -> output: type", .types = TYPES_NUMBER | TYPES_COMPACT, .cpu = bitcast_cpu},
          {"EnsureShape", "input: T -> output: T", "shape: shape", OP_STATE(Shape, ensure_shape_init),
           .cpu = ensure_shape_cpu},
          {"BroadcastArgs", "s0: T, s1: T -> r0: T", "T: index = int32", .cpu = broadcast_args_cpu},
          {"BroadcastGradientArgs", "s0: T, s1: T -> r0: T, r1: T", "T: index = int32",
           .cpu = broadcast_gradient_args_cpu},
+         {"UnravelIndex", "indices: Tidx, dims: Tidx -> output: Tidx", "Tidx: index = int32", .cpu = unravel_index_cpu},
          {"ConcatOffset", "concat_dim: int32, shape: N * shape_type -> offset: N * shape_type",
           "shape_type: index = int32", .cpu = concat_offset_cpu}, );

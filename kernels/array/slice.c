@@ -154,7 +154,7 @@ static int strided_slice_assign_cpu(Call *call) {
 OP_TABLE({"Slice", "input: T, begin: Index, size: Index -> output: T", "Index: index", .cpu = slice_cpu},
          {"StridedSlice", "input: T, " SUBSCRIPT " -> output: T", MASKS, .cpu = strided_slice_cpu},
          {"StridedSliceGrad", "shape: Index, " SUBSCRIPT ", dy: T -> output: T", "Index: index; " MASKS,
-          .types = TYPES_WITH_ZERO, .cpu = strided_slice_grad_cpu},
+          .cpu = strided_slice_grad_cpu},
          {"TensorStridedSliceUpdate", "input: T, " SUBSCRIPT ", value: T -> output: T", "Index: index; " MASKS,
           .cpu = strided_slice_assign_cpu},
          {"StridedSliceAssign", "ref: ref T, " SUBSCRIPT ", value: T -> output_ref: ref T", "Index: index; " MASKS,

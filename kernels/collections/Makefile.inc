@@ -5,6 +5,7 @@ kernel_sources += \
 	kernels/collections/list-bulk-ops.c \
 	kernels/collections/list-ops.c \
 	kernels/collections/list.c kernels/collections/list.h \
+	kernels/collections/map.c kernels/collections/map.h \
 	kernels/collections/optional-ops.c \
 	kernels/collections/stack-ops.c \
 	kernels/collections/tensor-array-ops.c \

@@ -1,7 +1,7 @@
 #include "kernels/collections/arithmetic.h"
 
 #include "kernels/collections/join.h"
-#include "kernels/collections/variant.h"
+#include "kernels/collections/map.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 
@@ -31,6 +31,8 @@ static Tensor *zeros_like(const Tensor *source, int depth, Status *status) {
             continue;
         Variant *variant = variant_new(model->kind, &model->spec, status);
         tensor_set_object(zeros, i, variant);
+        if (variant && model->kind == VARIANT_MAP) /* A key that is absent counts as zero. */
+            continue;
         if (!variant || variant_check_depth(depth, status) < 0 ||
             items_resize(&variant->items, model->items.count, status) < 0)
             return NULL;
@@ -45,6 +47,16 @@ static Tensor *zeros_like(const Tensor *source, int depth, Status *status) {
 
 static int accumulate(Tensor **sum, Tensor *term, int depth, Status *status);
 
+static int accumulate_map(Variant *sum, const Variant *term, int depth, Status *status) {
+    for (int64_t i = 0; i < term->items.count; i += 2) {
+        Tensor **slot = map_slot(sum, term->items.at[i], status);
+        if (!slot)
+            return -1;
+        TRY(accumulate(slot, term->items.at[i + 1], depth + 1, status));
+    }
+    return 0;
+}
+
 static int accumulate_variant(Tensor *sums, int64_t index, Variant *term, int depth, Status *status) {
     Variant *sum = tensor_object(sums, index);
     if (!sum || !term) {
@@ -54,7 +66,7 @@ static int accumulate_variant(Tensor *sums, int64_t index, Variant *term, int de
     TRY(variant_check_depth(depth, status));
     if (sum->kind != term->kind || sum->spec.dtype != term->spec.dtype)
         return status_invalid(status, "Trying to add two variants of different kinds or element types");
-    if (sum->items.count != term->items.count)
+    if (sum->kind != VARIANT_MAP && sum->items.count != term->items.count)
         return status_invalid(status, "Trying to add two %s with different lengths: %" PRId64 " and %" PRId64,
                               sum->kind == VARIANT_LIST ? "lists of tensors" : "optionals", sum->items.count,
                               term->items.count);
@@ -68,6 +80,8 @@ static int accumulate_variant(Tensor *sums, int64_t index, Variant *term, int de
         TRY(items_extend(&copy->items, &sum->items, status));
         tensor_set_object(sums, index, sum = g_steal_pointer(&copy));
     }
+    if (sum->kind == VARIANT_MAP)
+        return accumulate_map(sum, term, depth, status);
     TRY(shape_refine(&sum->spec.element_shape, &term->spec.element_shape, status));
     for (int64_t i = first_value(sum); i < sum->items.count; i++)
         if (term->items.at[i])

@@ -34,15 +34,7 @@ Variant *call_list(Call *call, DType dtype) {
 }
 
 Variant *call_list_in_place(Call *call, DType dtype) {
-    Variant *list = call_list(call, dtype);
-    if (!list)
-        return NULL;
-    if (tensor_exclusive(call->in[0]) && list->object.refs == 1) {
-        call_forward(call, 0, call->in[0]);
-        return list;
-    }
-    Variant *copy = call_output_variant(call, VARIANT_LIST, &list->spec);
-    return copy && items_extend(&copy->items, &list->items, call->status) == 0 ? copy : NULL;
+    return call_list(call, dtype) ? call_variant_in_place(call, VARIANT_LIST) : NULL;
 }
 
 static int read_partial_shape(const Tensor *tensor, Shape *ret, Status *status) {

@@ -8,9 +8,8 @@
 #include "kernels/tensor-proto.h"
 
 static const char *const type_names[] = {
-    [VARIANT_LIST] = "tensorflow::TensorList",
-    [VARIANT_OPTIONAL] = "tensorflow::data::Optional",
-    [VARIANT_TENSOR] = "tensorflow::Tensor",
+    [VARIANT_LIST] = "tensorflow::TensorList", [VARIANT_OPTIONAL] = "tensorflow::data::Optional",
+    [VARIANT_MAP] = "tensorflow::TensorMap",   [VARIANT_TENSOR] = "tensorflow::Tensor",
     [VARIANT_RAGGED] = "RaggedTensorVariant",
 };
 
@@ -80,7 +79,9 @@ int variant_decode(Tensor *tensor, int64_t index, const uint8_t *data, size_t si
         kind++;
     if (kind == G_N_ELEMENTS(type_names))
         return status_set(status, STATUS_UNIMPLEMENTED, "flowd cannot read a variant of type %s", proto->type_name);
-    if (kind <= VARIANT_OPTIONAL ? proto->metadata.len == 0 : proto->n_tensors == 0)
+    if (kind <= VARIANT_OPTIONAL ? proto->metadata.len == 0
+        : kind == VARIANT_MAP    ? proto->n_tensors % 2
+                                 : proto->n_tensors == 0)
         return malformed(status);
     ITEMS(set);
     TRY(items_resize(&set, (int64_t)proto->n_tensors, status));

@@ -16,10 +16,8 @@ Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status) {
 
 Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status) {
     static const char *const names[] = {
-        [VARIANT_LIST] = "a list",
-        [VARIANT_OPTIONAL] = "an optional",
-        [VARIANT_TENSOR] = "a tensor",
-        [VARIANT_RAGGED] = "a ragged tensor",
+        [VARIANT_LIST] = "a list",     [VARIANT_OPTIONAL] = "an optional",   [VARIANT_MAP] = "a map",
+        [VARIANT_TENSOR] = "a tensor", [VARIANT_RAGGED] = "a ragged tensor",
     };
     Variant *variant = tensor_object(tensor, index);
     if (variant && variant->kind == kind)
@@ -33,6 +31,18 @@ Variant *call_variant(Call *call, VariantKind kind) {
     if (tensor_check_rank(call->in[0], 0, "The variant input", call->status) < 0)
         return NULL;
     return variant_at(call->in[0], 0, kind, call->status);
+}
+
+Variant *call_variant_in_place(Call *call, VariantKind kind) {
+    Variant *variant = call_variant(call, kind);
+    if (!variant)
+        return NULL;
+    if (tensor_exclusive(call->in[0]) && variant->object.refs == 1) {
+        call_forward(call, 0, call->in[0]);
+        return variant;
+    }
+    Variant *copy = call_output_variant(call, kind, &variant->spec);
+    return copy && items_extend(&copy->items, &variant->items, call->status) == 0 ? copy : NULL;
 }
 
 Variant *call_output_variant(Call *call, VariantKind kind, const ListSpec *spec) {

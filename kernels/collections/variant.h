@@ -11,6 +11,7 @@
 typedef enum VariantKind {
     VARIANT_LIST,
     VARIANT_OPTIONAL,
+    VARIANT_MAP,    /* A key, its value, the next key, and so on. */
     VARIANT_TENSOR, /* One item. Three such variants are a serialised sparse tensor. */
     VARIANT_RAGGED, /* The row splits, outermost first, and then the values. */
 } VariantKind;
@@ -34,6 +35,8 @@ Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status);
 Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status);
 /* The same for input 0, which must be a scalar. */
 Variant *call_variant(Call *call, VariantKind kind);
+/* Makes that the output, for the kernel to change. It is copied only if someone else holds it. */
+Variant *call_variant_in_place(Call *call, VariantKind kind);
 /* Makes output 0 a scalar that holds a new variant, and lends that to the caller. */
 Variant *call_output_variant(Call *call, VariantKind kind, const ListSpec *spec);
 int variant_check_depth(int depth, Status *status);

@@ -4,6 +4,7 @@ kernel_sources += \
 	kernels/math/binary.c \
 	kernels/math/cast.c \
 	kernels/math/check-numerics.c \
+	kernels/math/cross.c \
 	kernels/math/elements.c kernels/math/elements.h \
 	kernels/math/elementwise.c kernels/math/elementwise.h \
 	kernels/math/formula-loop.h \
@@ -11,6 +12,7 @@ kernel_sources += \
 	kernels/math/formula-op.c kernels/math/formula-op.h \
 	kernels/math/formulas.h \
 	kernels/math/loops.h \
+	kernels/math/qr.c \
 	kernels/math/scalar.h \
 	kernels/math/select.c \
 	kernels/math/special-functions.c kernels/math/special-functions.h \

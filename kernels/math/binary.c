@@ -6,7 +6,7 @@
 #define BINARY "x: T, y: T -> z: T"
 #define TEST "x: T, y: T -> z: bool"
 #define LOGICAL "x: bool, y: bool -> z: bool"
-#define TYPES_COMPARABLE (TYPES_NUMBER | TYPE(DT_BOOL) | TYPE(DT_STRING))
+#define TYPES_COMPARABLE (TYPES_NUMBER | TYPES_COMPACT | TYPE(DT_BOOL) | TYPE(DT_STRING))
 
 typedef struct Equality {
     FormulaKernel kernel;

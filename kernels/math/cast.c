@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "kernels/float8.h"
 #include "kernels/math/formula-op.h"
 #include "kernels/parallel.h"
 
@@ -11,6 +12,8 @@ typedef struct Cast {
 } Cast;
 
 static int mantissa_bits(DType dtype) {
+    if (dtype_in(dtype, TYPES_FLOAT8))
+        return float8_format(dtype).mantissa_bits;
     switch (dtype) {
     case DT_BFLOAT16: return 7;
     case DT_HALF: return 10;

@@ -12,9 +12,10 @@ typedef struct Tile {
 
 /* Arithmetic exists for six working types. The other types are widened to one of them, a tile at a time. */
 static inline DType elements_working_type(DType dtype) {
-    if (dtype_in(dtype, TYPE(DT_HALF) | TYPE(DT_BFLOAT16)))
+    if (dtype_in(dtype, TYPE(DT_HALF) | TYPE(DT_BFLOAT16) | TYPES_FLOAT8))
         return DT_FLOAT;
-    if (dtype_in(dtype, TYPE(DT_BOOL) | TYPE(DT_INT8) | TYPE(DT_UINT8) | TYPE(DT_INT16) | TYPE(DT_UINT16)))
+    if (dtype_in(dtype,
+                 TYPE(DT_BOOL) | TYPE(DT_INT8) | TYPE(DT_UINT8) | TYPE(DT_INT16) | TYPE(DT_UINT16) | TYPES_COMPACT))
         return DT_INT32;
     return dtype == DT_UINT32 ? DT_INT64 : dtype == DT_COMPLEX64 ? DT_COMPLEX128 : dtype;
 }
@@ -27,7 +28,7 @@ static inline void *elements_at(const void *data, DType dtype, int64_t index) {
     return (char *)data + index * dtype_size(dtype);
 }
 
-/* Converts between any two of TYPES_NUMBER and bool, as Cast does. The arrays must not overlap. */
+/* Converts between any two of TYPES_NUMBER, TYPES_COMPACT and bool, as Cast does. The arrays must not overlap. */
 void elements_convert(DType to, void *out, DType from, const void *in, int64_t count);
 
 /* Returns `in` if the types are equal, and otherwise `buffer` with the converted elements. */

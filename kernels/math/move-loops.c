@@ -1,4 +1,5 @@
 /* Loops that convert, repeat and choose elements, for one instruction set. */
+#include "kernels/float8.h"
 #include "kernels/half.h"
 #include "kernels/math/loops.h"
 
@@ -20,13 +21,20 @@ static void widen(void *out, DType from, const void *in, int64_t count) {
     case DT_HALF: MAP(float, uint16_t, half_to_float(x)) break;
     case DT_BFLOAT16: MAP(float, uint16_t, bfloat16_to_float(x)) break;
     case DT_BOOL: MAP(int32_t, uint8_t, x != 0) break;
+    case DT_INT4: MAP(int32_t, uint8_t, ((x & 15) ^ 8) - 8) break;
+    case DT_UINT4: MAP(int32_t, uint8_t, x & 15) break;
+    case DT_QINT32: MAP(int32_t, int32_t, x) break;
+    case DT_QINT8:
     case DT_INT8: MAP(int32_t, int8_t, x) break;
+    case DT_QUINT8:
     case DT_UINT8: MAP(int32_t, uint8_t, x) break;
+    case DT_QINT16:
     case DT_INT16: MAP(int32_t, int16_t, x) break;
+    case DT_QUINT16:
     case DT_UINT16: MAP(int32_t, uint16_t, x) break;
     case DT_UINT32: MAP(int64_t, uint32_t, x) break;
     case DT_COMPLEX64: MAP(Complex128, Complex64, x) break;
-    default: g_assert_not_reached();
+    default: MAP(float, uint8_t, float8_to_float(x, float8_format(from))) break;
     }
 }
 
@@ -34,13 +42,20 @@ static void narrow(DType to, void *out, const void *in, int64_t count) {
     switch (to) {
     case DT_HALF: MAP(uint16_t, float, float_to_half(x)) break;
     case DT_BFLOAT16: MAP(uint16_t, float, float_to_bfloat16(x)) break;
+    case DT_INT4:
+    case DT_UINT4: MAP(uint8_t, int32_t, x & 15) break;
+    case DT_QINT32: MAP(int32_t, int32_t, x) break;
+    case DT_QINT8:
+    case DT_QUINT8:
     case DT_INT8:
     case DT_UINT8: MAP(uint8_t, int32_t, x) break;
+    case DT_QINT16:
+    case DT_QUINT16:
     case DT_INT16:
     case DT_UINT16: MAP(uint16_t, int32_t, x) break;
     case DT_UINT32: MAP(uint32_t, int64_t, x) break;
     case DT_COMPLEX64: MAP(Complex64, Complex128, x) break;
-    default: g_assert_not_reached();
+    default: MAP(uint8_t, float, float_to_float8(x, float8_format(to))) break;
     }
 }
 

@@ -1,6 +1,7 @@
 /* Section numbers refer to the NIST Digital Library of Mathematical Functions. */
 #include "kernels/math/special-functions.h"
 
+#include <complex.h>
 #include <float.h>
 #include <math.h>
 
@@ -153,6 +154,43 @@ double upper_incomplete_gamma(double a, double x) {
     return incomplete_gamma(a, x, true);
 }
 
+/* The same two, differentiated term by term. The result is in units of their common factor. */
+static double scaled_gamma_slope(double a, double x) {
+    double factor_rate = log(x) - digamma(a);
+    if (x < a + 1) {
+        double term = 1 / a, rate = factor_rate - 1 / a, sum = term * rate;
+        for (int n = 1; n < MAX_TERMS && term * a > DBL_EPSILON / 8; n++) {
+            term *= x / (a + n);
+            rate -= 1 / (a + n);
+            sum += term * rate;
+        }
+        return sum;
+    }
+    /* A rate is the derivative of a logarithm. */
+    Fraction fraction = {x + 1 - a, x + 1 - a};
+    double rate = -1 / fraction.value, above_rate = rate, below_rate = 0;
+    for (int n = 1; n < MAX_TERMS; n++) {
+        Fraction before = fraction;
+        bool changing = fraction_extend(&fraction, n * (a - n), x + 1 - a + 2 * n);
+        above_rate = (n * (1 - (a - n) * above_rate) / before.numerators - 1) / fraction.numerators;
+        below_rate = (1 - n * (1 + (a - n) * below_rate) * before.denominators) * fraction.denominators;
+        rate += above_rate + below_rate;
+        if (!changing && fabs(above_rate + below_rate) <= DBL_EPSILON * fabs(rate))
+            break;
+    }
+    return (rate - factor_rate) / fraction.value;
+}
+
+double gamma_quantile_slope(double a, double x) {
+    return x == 0 ? 0 : a > 0 && x > 0 ? -x * scaled_gamma_slope(a, x) : NAN;
+}
+
+double incomplete_gamma_slope(double a, double x) {
+    if (x == 0 || (x == INFINITY && a > 0))
+        return 0;
+    return a > 0 && x > 0 ? exp(a * log(x) - x - log_gamma(a)) * scaled_gamma_slope(a, x) : NAN;
+}
+
 /* 8.17.22. */
 static double beta_fraction(double a, double b, double x) {
     Fraction fraction = {1, 1};
@@ -196,4 +234,105 @@ double bessel_i0(double x) {
 
 double bessel_i1(double x) {
     return bessel_i1_scaled(x) * exp(fabs(x));
+}
+
+/* The trapezoidal rule on 10.32.9, whose error falls exponentially with the step. */
+static double bessel_k_scaled(int order, double x) {
+    if (!(x > 0) || x == INFINITY)
+        return x == 0 ? INFINITY : x == INFINITY ? 0 : NAN;
+    double step = 1 / sqrt(18 + 2.2 * x), sum = 0.5, term = 1;
+    for (int k = 1; k < MAX_TERMS && term > sum * DBL_EPSILON; k++) {
+        double half = sinh(k * step / 2), excess = 2 * half * half;
+        term = exp(-x * excess) * (order ? 1 + excess : 1);
+        sum += term;
+    }
+    return sum * step;
+}
+
+double bessel_k0_scaled(double x) {
+    return bessel_k_scaled(0, x);
+}
+
+double bessel_k1_scaled(double x) {
+    return bessel_k_scaled(1, x);
+}
+
+double bessel_k0(double x) {
+    return bessel_k0_scaled(x) * exp(-x);
+}
+
+double bessel_k1(double x) {
+    return bessel_k1_scaled(x) * exp(-x);
+}
+
+/* 1 + f(1) r + f(1) f(2) r^2 + ..., with f(k) = k - offset, for an r so small that its terms vanish before they grow.
+ */
+static double asymptotic_sum(double ratio, double offset) {
+    double term = 1, sum = 1;
+    for (int k = 1; term > DBL_EPSILON; k++)
+        sum += term *= (k - offset) * ratio;
+    return sum;
+}
+
+/* From the series of erf, 7.6.1. */
+double dawson(double x) {
+    if (!(fabs(x) < 6.5))
+        return asymptotic_sum(1 / (x * x), 0.5) / (2 * x);
+    double power = x, sum = x;
+    for (int k = 1; fabs(power) > fabs(sum) * DBL_EPSILON; k++)
+        sum += (power *= x * x / k) / (2 * k + 1);
+    return exp(-x * x) * sum;
+}
+
+/* 6.6.1 and 6.12.2. */
+double exponential_integral(double x) {
+    const double euler = 0.57721566490153286;
+    if (x > 42)
+        return x == INFINITY ? x : exp(x - log(x)) * asymptotic_sum(1 / x, 0);
+    double power = x, sum = x;
+    for (int k = 2; power > sum * DBL_EPSILON && x > 0; k++)
+        sum += (power *= x / k) / k;
+    return euler + log(x) + sum;
+}
+
+/* Both integrals as one complex number: their power series, or 7.5.7 with the continued fraction of erfc. */
+static double complex fresnel(double x) {
+    double phase = M_PI_2 * x * x;
+    if (fabs(x) < 2) {
+        double complex power = x, sum = x;
+        for (int k = 1; fabs(creal(power)) + fabs(cimag(power)) > fabs(x) * phase * DBL_EPSILON / 8; k++)
+            sum += (power *= I * (phase / k)) / (2 * k + 1);
+        return sum;
+    }
+    if (!(phase < 1 / DBL_EPSILON / DBL_EPSILON))
+        return (isnan(x) ? x : copysign(0.5, x)) * (1 + I);
+    double complex z = fabs(x) / M_2_SQRTPI * (1 - I), fraction = z;
+    for (int k = 8 + (int)(450 / phase); k > 0; k--)
+        fraction = z + k / 2.0 / fraction;
+    return copysign(0.5, x) * (1 + I) * (1 - cexp(I * phase) * M_2_SQRTPI / 2 / fraction);
+}
+
+double fresnel_cos(double x) {
+    return creal(fresnel(x));
+}
+
+double fresnel_sin(double x) {
+    return cimag(fresnel(x));
+}
+
+/* The dilogarithm of 1 - exp(-u), for |u| up to log(2). */
+static double dilogarithm_series(double u) {
+    double power = u, sum = u - u * u / 4;
+    for (int k = 1; k <= (int)G_N_ELEMENTS(bernoulli); k++)
+        sum += bernoulli[k - 1] * (power *= u * u / (2 * k * (2 * k + 1)));
+    return sum;
+}
+
+/* 25.12.3 and 25.12.6 bring x near 1. */
+double spence(double x) {
+    if (x > 2)
+        return -log(x) * log(x) / 2 - spence(1 / x);
+    if (x >= 0 && x < 0.5)
+        return M_PI * M_PI / 6 - (x > 0 ? log(x) * log1p(-x) : 0) - dilogarithm_series(-log1p(-x));
+    return dilogarithm_series(-log(x));
 }

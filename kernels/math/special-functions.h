@@ -13,9 +13,25 @@ double normal_quantile(double p);
 double lower_incomplete_gamma(double a, double x);
 double upper_incomplete_gamma(double a, double x);
 double incomplete_beta(double a, double b, double x);
+/* How the lower one changes with a. */
+double incomplete_gamma_slope(double a, double x);
+/* How a quantile x of the gamma distribution changes with a. */
+double gamma_quantile_slope(double a, double x);
+
+double dawson(double x);
+double exponential_integral(double x);
+double fresnel_cos(double x);
+double fresnel_sin(double x);
+/* The dilogarithm of 1 - x. */
+double spence(double x);
 
 /* Modified Bessel functions of the first kind; the scaled ones are multiplied by exp(-|x|). */
 double bessel_i0(double x);
 double bessel_i1(double x);
 double bessel_i0_scaled(double x);
 double bessel_i1_scaled(double x);
+/* Of the second kind; the scaled ones are multiplied by exp(x). */
+double bessel_k0(double x);
+double bessel_k1(double x);
+double bessel_k0_scaled(double x);
+double bessel_k1_scaled(double x);

@@ -9,6 +9,7 @@ kernel_sources += \
 	kernels/reduce/loops.h \
 	kernels/reduce/reduce.c \
 	kernels/reduce/scan.c \
+	kernels/reduce/search.c \
 	kernels/reduce/segment.c \
 	kernels/reduce/top-k.c
 loop_sources += \

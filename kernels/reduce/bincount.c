@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "kernels/reduce/fold-segments.h"
@@ -71,10 +72,49 @@ static int dense_bincount_cpu(Call *call) {
     return count_bins(call, shape->rank == 2, *(bool *)call->state);
 }
 
+/* Values outside the range go to the first or last bin. */
+static int histogram_cpu(Call *call) {
+    const Tensor *values = call->in[0];
+    int64_t size;
+    TRY(read_integer_scalar(call, call->in[2], "nbins", &size));
+    if (size <= 0)
+        return call_invalid(call, "nbins should be a positive number, but is %" PRId64, size);
+    if (!shape_equal(&call->in[1]->shape, SHAPE(2)))
+        return call_invalid(call, "value_range should be a vector of 2 elements, but has shape %s",
+                            SHAPE_TEXT(&call->in[1]->shape));
+    double range[2];
+    elements_convert(DT_DOUBLE, range, values->dtype, call->in[1]->data, 2);
+    if (!(range[0] < range[1]))
+        return call_invalid(call, "value_range must ascend, but is [%g, %g]", range[0], range[1]);
+    Tensor *output = call_output(call, 0, SHAPE(size));
+    int64_t *bins = output ? fold_buffer(call, output, DT_INT64) : NULL;
+    if (!bins)
+        return -1;
+    memset(bins, 0, size * sizeof *bins);
+    double width = range[1] / (double)size - range[0] / (double)size, last = (double)(size - 1);
+    Tile tile;
+    for (int64_t done = 0, count; done < values->count; done += count) {
+        count = MIN(elements_per_tile(DT_DOUBLE), values->count - done);
+        const double *x =
+            elements_as(DT_DOUBLE, &tile, values->dtype, elements_at(values->data, values->dtype, done), count);
+        for (int64_t i = 0; i < count; i++) {
+            if (isnan(x[i]))
+                return call_invalid(call, "Histogram values must not contain NaN");
+            double place = (x[i] - range[0]) / width;
+            place = place > 0 ? place : 0;
+            bins[(int64_t)(place < last ? place : last)]++;
+        }
+    }
+    fold_store(output, DT_INT64, bins);
+    return 0;
+}
+
 /* clang-format off */
 OP_TABLE(
     {"Bincount", "arr: int32, size: int32, weights: T -> bins: T", .types = TYPES_NUMBER, .cpu = bincount_cpu},
     {"DenseBincount", "input: Tidx, size: Tidx, weights: T -> output: T", "Tidx: index; binary_output: bool = false",
      .types = TYPES_NUMBER, OP_STATE(bool, dense_bincount_init), .cpu = dense_bincount_cpu},
+    {"HistogramFixedWidth", "values: T, value_range: T, nbins: int32 -> out: dtype", "dtype: index = int32",
+     .types = TYPES_REAL, .cpu = histogram_cpu},
 );
 /* clang-format on */

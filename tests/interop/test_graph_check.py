@@ -40,7 +40,7 @@ def test_a_training_graph_passes_in_every_format(graph, tmp_path):
 
 def test_the_verdict_is_the_daemons(graph, tmp_path, shared_server):
     number = tf.placeholder(tf.float32)
-    quantized = tf.placeholder(tf.qint8, name="quantized")
+    quantized = tf.raw_ops.Relu(features=tf.bitcast(number, tf.qint8), name="quantized")
     runnable = [tf.sqrt(number), tf.cast(number, tf.int32)]
     calls = [tf.raw_ops.PyFunc(input=[number], token="t", Tout=[tf.float32], name=f"py{i}")[0] for i in range(5)]
     text = tf.raw_ops.Cast(x=number, DstT=tf.string, name="text")
@@ -50,8 +50,8 @@ def test_the_verdict_is_the_daemons(graph, tmp_path, shared_server):
     assert found["unsupported_nodes"] == 7
     assert [(row["op"], row["types"], row["nodes"], row["examples"]) for row in found["unsupported"]] == [
         ("Cast", "SrcT=float, DstT=string", 1, ["text"]),
-        ("Placeholder", "dtype=qint8", 1, ["quantized"]),
         ("PyFunc", "", 5, ["py0", "py1", "py2"]),
+        ("Relu", "T=qint8", 1, ["quantized"]),
     ]
     table = check(path, text=True)
     assert "py0, py1, py2" in table.stdout and "cannot run 7 " in table.stderr

@@ -317,3 +317,26 @@ def test_extreme_sizes(compare):
             compare.on_flowd(case, *case.arrays)
     with pytest.raises(tf.errors.ResourceExhaustedError):
         compare.on_flowd(lambda sizes: tf.fill(sizes, 1.0), np.array([2**50]))
+
+
+def test_rolls_and_row_updates(compare, rng):
+    cases = [Case("UnravelIndex", np.int64([0, 7, 59, 31]), np.int64([3, 4, 5])), Case("UnravelIndex", 5, int32(2, 3))]
+    for x in samples(rng, 1, types=[tf.float32, tf.int8, tf.string]):
+        axes = rng.integers(-x.ndim, x.ndim, 3)
+        cases += [Case("Roll", x, rng.integers(-9, 9, 3), axes), Case("Roll", x, 1, 0)]
+    for op in tf.raw_ops.InplaceUpdate, tf.raw_ops.InplaceAdd, tf.raw_ops.InplaceSub:  # Stock would change a feed.
+        compare(lambda x, op=op: op(x=x * 2, i=[-1, 6, 0], v=x[1:]), rng.integers(9, size=(4, 3)))
+    check_cases(compare, cases)
+    compare(lambda x: tf.parallel_stack([tf.reshape(x + i, [2, 2]) for i in range(3)]), rng.random(4))
+    check_failures(
+        compare,
+        [
+            Case("Roll", int32(1, 2), 1, 1),
+            Case("Roll", int32(1, 2), int32(1, 1), int32(0)),
+            Case("UnravelIndex", 6, int32(2, 3)),
+            Case("UnravelIndex", 0, int32(2, 0)),
+            Case("UnravelIndex", 0, int32(1 << 20, 1 << 20)),
+            Case("InplaceAdd", int32(1, 2), int32(0), int32(1, 2)),
+            Case("ConcatOffset", 0, (int32(1, 2), int32(1))),
+        ],
+    )

@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 from harness import Flowd, assert_same, free_port, random_array
 from tensorflow.python.ops import list_ops as lists
+from tensorflow.python.ops import map_ops as maps
 
 raw = tf.raw_ops
 F = tf.float32
@@ -232,3 +233,21 @@ def test_variants_cross_to_stock_and_back(tmp_path):
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with Flowd(tmp_path, cluster=spec, job="ps", port=ours), tf.Session(stock.target, config=config) as session:
         assert_same(session.run(results, {x: ROWS}), [[scattered, ROWS, False, np.int32([-1]), np.int32(-1)]] * 2)
+
+
+def test_maps_and_their_gradients(compare):
+    def build(x, keys):
+        first = maps.tensor_map_insert(maps.empty_tensor_map(), keys[0], x)
+        both = maps.tensor_map_insert(maps.tensor_map_insert(first, keys[1], x), keys[1], x * x)
+        second = maps.tensor_map_erase(both, keys[0], F)
+        total = sum(maps.tensor_map_lookup(*pair, F) for pair in [(both, keys[0]), (both, keys[1]), (second, keys[1])])
+        return [
+            [maps.tensor_map_size(each) for each in (first, both, second, tf.zeros_like(both))],
+            [maps.tensor_map_has_key(each, keys[0]) for each in (both, second)],
+            maps.tensor_map_stack_keys(second, tf.string),
+            total,
+            tf.gradients(total, x),
+        ]
+
+    compare(build, np.float32([2, 3]), np.array([b"a", b"b"], object))
+    compare.fails(lambda key: maps.tensor_map_lookup(maps.empty_tensor_map(), key, F), np.int32(1))

@@ -230,13 +230,17 @@ def test_ops_that_grappler_makes(compare, rng):
     assert_same(got, [x / (1 + np.exp(-x)), x * np.tanh(np.log1p(np.exp(x)))])
 
 
+POSITIVE_ONLY = "BesselY0 BesselY1 BesselK0 BesselK1 BesselK0e BesselK1e Expint Spence"
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_functions(compare, rng, dtype):
     def build(x, unit, a, b, order):
         bessels = "BesselI0 BesselI1 BesselI0e BesselI1e BesselJ0 BesselJ1"
         return {
-            "real": each(["Lgamma", "Digamma", *bessels.split()])(x),
-            "positive": each(["BesselY0", "BesselY1"])(a),
+            "real": each(["Lgamma", "Digamma", "Dawsn", "FresnelCos", "FresnelSin", *bessels.split()])(x),
+            "positive": [each(POSITIVE_ONLY.split())(values) for values in (a, a / 30, a * 3)],
+            "slopes": each(["IgammaGradA", "RandomGammaGrad"])(tf.concat([a, order + 1], 0), tf.concat([b, b], 0)),
             "inverse": [ops.Erfinv(x=2 * unit - 1), ops.Ndtri(x=unit)],
             "binary": each(["Igamma", "Igammac", "Zeta"])(a, b),
             "polygamma": [call("Polygamma", order, b), call("Zeta", order + 2, x if dtype == np.float64 else a)],
@@ -253,11 +257,28 @@ def test_special_functions_end_on_extreme_input(compare):
     x, y = (grid.ravel() for grid in np.meshgrid(*[[*EDGES, 1e300, -1e300, -1e15 + 0.5]] * 2))
 
     def build(x, y):
-        unary = each(["Digamma", "Erfinv", "Ndtri", "BesselI0e", "BesselI1"])(x)
+        unary = each(["Digamma", "Erfinv", "Ndtri", "BesselI0e", "BesselI1", "Dawsn", "FresnelSin"])(x)
+        unary = unary, each(POSITIVE_ONLY.split())(x), each(["IgammaGradA", "RandomGammaGrad"])(x, y)
         return unary, each(["Igamma", "Igammac", "Zeta", "Polygamma"])(x, y), call("Betainc", x, y, 0 * x + 0.5)
 
     for result in tf.nest.flatten(compare.on_flowd(build, x, y)):
         assert np.isnan(result[np.isnan(x) & (y != 0)]).all()
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_qr(compare, rng, full):
+    matrices = [rng.standard_normal(shape) for shape in [(1, 1), (2, 3, 5, 4), (3, 40), (70, 37), (0, 2, 2)]]
+    matrices += [np.zeros((3, 2)), -np.eye(3)]
+    compare(lambda *each: [tf.linalg.qr(x, full) for x in each], *matrices, tolerance=1e-10)
+    compare(lambda x: tf.linalg.qr(x, full), np.float32(matrices[3]), tolerance=1e-4)
+    compare.fails(tf.linalg.qr, np.ones(3))
+
+
+def test_cross(compare, rng):
+    pairs = [random_array(rng, (2, 300, 2, 3), dtype) for dtype in (tf.float32, tf.float64, tf.int16, tf.uint64)]
+    compare(lambda *each: [tf.cross(pair[0], pair[1]) for pair in each], *pairs)
+    compare.fails(tf.cross, np.ones(4), np.ones(4))
+    compare.fails(tf.cross, np.ones(3), np.ones((1, 3)))
 
 
 def test_check_numerics(compare):

@@ -246,3 +246,26 @@ def sparse_gradient(x, indices, ids):
 )
 def test_bad_input(compare, build, inputs, cause):
     assert cause in compare.fails(build, np.ones((3, 2), np.float32), *map(np.int32, inputs)).message
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.float64, tf.float16, tf.int8, tf.int32, tf.int64, tf.uint16])
+def test_searching_sorted_rows(compare, rng, dtype):
+    def build(*rows):
+        return [tf.searchsorted(row, rows[0], side, tf.int64) for row in rows[1:] for side in ("left", "right")]
+
+    rows = [np.sort(random_array(rng, (3, length), dtype)) for length in (0, 1, 2, 7, 100)]
+    extremes = [dtype.min, dtype.max, *([np.nan, -np.nan, -0.0, np.inf] if dtype.is_floating else [])]
+    rows[-1][:, 0], rows[-1][:, -1] = extremes[:2]
+    values = [random_array(rng, (3, 10), dtype), rows[3], np.array([extremes] * 3, dtype.as_numpy_dtype)]
+    compare(build, np.concatenate(values, 1), *rows)
+    compare.fails(lambda x: tf.raw_ops.LowerBound(sorted_inputs=x, values=x[1:]), rows[3])
+
+
+def test_histogram(compare, rng):
+    def build(x, limits):
+        return [tf.histogram_fixed_width(x, limits, bins) for bins in (1, 7, 100)]
+
+    compare(build, np.append(rng.standard_normal(2000), [np.inf, -np.inf]), np.float64([-1, 2]))
+    compare(build, random_array(rng, (40, 30), tf.int32), np.int32([-5, 9]))
+    compare.fails(build, np.float32([np.nan]), np.float32([0, 1]))
+    compare.fails(build, np.float32([1]), np.float32([1, 1]))

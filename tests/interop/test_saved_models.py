@@ -127,6 +127,30 @@ def test_a_tf1_model(server, tmp_path, init_argument):
     assert_fails(done, NOT_FOUND, "'serve' or 'gpu,serve'")
 
 
+def test_vocabularies_come_from_each_models_assets(server, tmp_path):
+    def table():
+        columns = tf.string, tf.lookup.TextFileIndex.WHOLE_LINE, tf.int64, tf.lookup.TextFileIndex.LINE_NUMBER
+        return tf2.lookup.StaticHashTable(tf.lookup.TextFileInitializer("words.txt", *columns), -1)
+
+    for directory, words in ("ab", "a\nb\n"), ("bc", "b\nc\n"):
+        (tmp_path / "words.txt").write_text(words)
+        with tf.Graph().as_default(), tf.Session() as session:
+            x = tf.placeholder(tf.string)
+            tf.saved_model.simple_save(
+                session, f"{directory}1", {"x": x}, {"y": table().lookup(x)}, tf.tables_initializer()
+            )
+        with context.eager_mode():
+            model = tf2.Module()
+            own = model.table = table()
+            look_up = tf2.function(lambda x, own=own: {"y": own.lookup(x)})
+            tf2.saved_model.save(model, f"{directory}2", look_up.get_concrete_function(tf2.TensorSpec(None, tf.string)))
+    (tmp_path / "words.txt").unlink()
+    np.save("x.npy", ["a", "b", "c"])
+    sessions = [load(server, directory) for directory in ("ab1", "ab2", "bc1", "bc2")]
+    ids = [run(server, handle, "serving_default", "--feed=x=x.npy")["y"] for handle in sessions]
+    assert ids == [[0, 1, -1]] * 2 + [[-1, 0, 1]] * 2
+
+
 def test_a_model_without_variables_over_the_bus(tmp_path):
     with tf.Session() as session:
         x = tf.placeholder(tf.float32)
