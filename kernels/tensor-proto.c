@@ -201,3 +201,19 @@ TensorProto *tensor_to_proto(Tensor *tensor, Arena *arena, Status *status) {
     proto->tensor_content = (ProtobufCBinaryData){tensor_bytes(tensor), tensor->data};
     return arena_adopt(arena, tensor_ref(tensor), tensor_release, status) < 0 ? NULL : proto;
 }
+
+TensorProto *tensor_to_stored_proto(Tensor *tensor, Arena *arena, Status *status) {
+    if (tensor->dtype != DT_STRING)
+        return tensor_to_proto(tensor, arena, status);
+    TensorProto *proto = proto_new(arena, tensor_proto, status);
+    if (!proto || !(proto->tensor_shape = shape_to_proto(&tensor->shape, arena, status)) ||
+        !(proto->string_val = arena_new(arena, ProtobufCBinaryData, tensor->count, status)))
+        return NULL;
+    proto->dtype = DT_STRING;
+    for (int64_t i = 0; i < tensor->count; i++) {
+        const String *string = tensor_object(tensor, i);
+        proto->string_val[proto->n_string_val++] =
+            (ProtobufCBinaryData){string_size(string), (uint8_t *)string_data(string)};
+    }
+    return proto;
+}

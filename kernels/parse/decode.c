@@ -85,25 +85,9 @@ static int parse_tensor_cpu(Call *call) {
     return (call->out[0] = tensor_from_proto(proto, call->status)) ? 0 : -1;
 }
 
-/* Strings are listed one by one, so that the bytes equal TensorFlow's. */
-static TensorProto *strings_to_proto(const Tensor *strings, Arena *arena, Status *status) {
-    TensorProto *proto = proto_new(arena, tensor_proto, status);
-    if (!proto || !(proto->tensor_shape = shape_to_proto(&strings->shape, arena, status)) ||
-        !(proto->string_val = arena_new(arena, ProtobufCBinaryData, strings->count, status)))
-        return NULL;
-    proto->dtype = DT_STRING;
-    for (int64_t i = 0; i < strings->count; i++) {
-        Span text = tensor_span(strings, i);
-        proto->string_val[proto->n_string_val++] = (ProtobufCBinaryData){text.size, (uint8_t *)text.data};
-    }
-    return proto;
-}
-
 static int serialize_tensor_cpu(Call *call) {
     ARENA(arena);
-    Tensor *in = call->in[0];
-    const TensorProto *proto =
-        in->dtype == DT_STRING ? strings_to_proto(in, &arena, call->status) : tensor_to_proto(in, &arena, call->status);
+    const TensorProto *proto = tensor_to_stored_proto(call->in[0], &arena, call->status);
     if (!proto || !call_output(call, 0, SHAPE()))
         return -1;
     size_t size = protobuf_c_message_get_packed_size(&proto->base);

@@ -26,24 +26,23 @@ static int grow(Buffer *buffer, size_t extra) {
     return 0;
 }
 
-char *buffer_extend(Buffer *buffer, size_t size) {
-    if (buffer->failed || ((!buffer->data || size > buffer->capacity - buffer->size) && grow(buffer, size) < 0)) {
-        buffer->failed = true;
-        return NULL;
-    }
-    buffer->size += size;
-    return buffer->data + buffer->size - size;
-}
-
-void buffer_append(Buffer *buffer, const void *data, size_t size) {
-    char *room = buffer_extend(buffer, size);
-    if (room && size > 0)
-        memcpy(room, data, size);
+bool buffer_grow(Buffer *buffer, size_t extra) {
+    buffer->failed = buffer->failed || grow(buffer, extra) < 0;
+    return !buffer->failed;
 }
 
 void buffer_append_varint(Buffer *buffer, uint64_t value) {
     uint8_t bytes[VARINT_MAX_BYTES];
     buffer_append(buffer, bytes, varint_write(bytes, value) - bytes);
+}
+
+void buffer_append_integer(Buffer *buffer, int64_t value) {
+    char digits[20], *end = digits + sizeof digits, *at = end;
+    for (uint64_t left = value < 0 ? -(uint64_t)value : (uint64_t)value; left > 0 || at == end; left /= 10)
+        *--at = (char)('0' + left % 10);
+    if (value < 0)
+        *--at = '-';
+    buffer_append(buffer, at, end - at);
 }
 
 void buffer_printf(Buffer *buffer, const char *format, ...) {

@@ -48,15 +48,16 @@ static int count_values(const Tensor *tensor, SummaryHistogram *histogram) {
 }
 
 static int histogram_summary_cpu(Call *call) {
-    TRY(tensor_check_rank(call->in[0], 0, "tag", call->status));
+    Tensor **in = summary_inputs(call);
+    TRY(tensor_check_rank(in[0], 0, "tag", call->status));
     double counts[BUCKETS] = {0}, kept_limits[BUCKETS];
     SummaryHistogram histogram = SUMMARY_HISTOGRAM__INIT;
     histogram.min = DBL_MAX;
     histogram.max = -DBL_MAX;
-    histogram.num = (double)call->in[1]->count;
+    histogram.num = (double)in[1]->count;
     histogram.bucket = counts;
     histogram.bucket_limit = kept_limits;
-    int worst = count_values(call->in[1], &histogram);
+    int worst = count_values(in[1], &histogram);
     if (worst != FP_NORMAL)
         return call_invalid(call, "%s in summary histogram for: %s", worst == FP_NAN ? "Nan" : "Infinity",
                             call->kernel->name);
@@ -67,11 +68,13 @@ static int histogram_summary_cpu(Call *call) {
             kept_limits[histogram.n_bucket_limit++] = limits[i];
         }
     SummaryValue value = SUMMARY_VALUE__INIT;
-    value.tag = summary_bytes(call->in[0], 0);
+    value.tag = summary_bytes(in[0], 0);
     value.value_case = SUMMARY_VALUE__VALUE_HISTOGRAM;
     value.histogram = &histogram;
     return call_output_summary(call, &(SummaryValue *){&value}, 1);
 }
 
 OP_TABLE({"HistogramSummary", "tag: string, values: T -> summary: string", "T: type = float", .types = TYPES_REAL,
-          .cpu = histogram_summary_cpu}, );
+          .cpu = histogram_summary_cpu},
+         {"WriteHistogramSummary", WRITER_INPUTS "tag: string, values: T ->", "T: type = float",
+          .types = TYPES_REAL | TYPE(DT_BOOL), FILE_OP(histogram_summary_cpu)}, );

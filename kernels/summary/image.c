@@ -20,11 +20,9 @@ static int image_init(const OpNode *node, void *state, Status *status) {
     ImageOptions *options = state;
     if ((options->max_images = attr_int(node, "max_images")) < 1)
         return status_invalid(status, "max_images must be at least 1");
-    if (!(options->bad_color = tensor_from_proto(attr_find(node, "bad_color")->tensor, status)))
-        return -1;
-    if (options->bad_color->dtype != DT_UINT8)
-        return status_invalid(status, "bad_color must be uint8, not %s", dtype_name(options->bad_color->dtype));
-    return tensor_check_rank(options->bad_color, 1, "bad_color", status);
+    if (!attr_declared(node, "bad_color"))
+        return 0;
+    return (options->bad_color = tensor_from_proto(attr_find(node, "bad_color")->tensor, status)) ? 0 : -1;
 }
 
 static void image_destroy(void *state) {
@@ -75,8 +73,10 @@ static int encode(SummaryValue *value, const uint8_t *pixels, const Shape *shape
 
 static int image_summary_cpu(Call *call) {
     const ImageOptions *options = call->state;
-    const Tensor *in = call->in[1];
-    TRY(tensor_check_rank(call->in[0], 0, "tag", call->status));
+    const Tensor *in = summary_inputs(call)[1], *bad_color = options->bad_color ?: summary_inputs(call)[2];
+    if (bad_color->dtype != DT_UINT8)
+        return call_invalid(call, "bad_color must be uint8, not %s", dtype_name(bad_color->dtype));
+    TRY(tensor_check_rank(bad_color, 1, "bad_color", call->status));
     TRY(tensor_check_rank(in, 4, "tensor", call->status));
     int64_t area = shape_product(&in->shape, 1, 3), channels = in->shape.dims[3], size = area * channels;
     if ((channels != 1 && channels != 3 && channels != 4) || area == 0 || area >= MAX_PIXELS)
@@ -87,28 +87,28 @@ static int image_summary_cpu(Call *call) {
     SummaryValue **values = proto_new_list(&arena, summary_value, count, call->status);
     uint8_t *scaled = NULL;
     float *floats = NULL;
-    if (in->dtype != DT_UINT8 && options->bad_color->count < channels)
+    if (in->dtype != DT_UINT8 && bad_color->count < channels)
         return call_invalid(call, "bad_color needs a value for each of the %" PRId64 " channels", channels);
     if (!values || (in->dtype != DT_UINT8 &&
                     (!(scaled = call_scratch(call, size, 1)) || !(floats = call_scratch(call, size, sizeof(float))))))
         return -1;
-    const char *base = string_data(tensor_object(call->in[0], 0));
+    TRY(summary_name_items(call, values, count, "image", options->max_images > 1, &arena));
     for (int64_t i = 0; i < count; i++) {
-        char *tag = options->max_images > 1 ? arena_printf(&arena, call->status, "%s/image/%" PRId64, base, i)
-                                            : arena_printf(&arena, call->status, "%s/image", base);
-        if (!tag)
-            return -1;
-        values[i]->tag = (ProtobufCBinaryData){strlen(tag), (uint8_t *)tag};
         const uint8_t *pixels = (uint8_t *)element_at(in, i * size);
         if (scaled)
             normalise(scaled, elements_as(DT_FLOAT, floats, in->dtype, pixels, size), size, (int)channels,
-                      options->bad_color->data);
+                      bad_color->data);
         TRY(encode(values[i], scaled ?: pixels, &in->shape, &arena, call->status));
     }
     return call_output_summary(call, values, count);
 }
 
+#define DRAWS \
+    .types = TYPE(DT_UINT8) | TYPE(DT_HALF) | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE), OP_STATE(ImageOptions, image_init), \
+    .destroy = image_destroy
+
 OP_TABLE({"ImageSummary", "tag: string, tensor: T -> summary: string",
-          "max_images: int = 3; T: type = float; bad_color: tensor = [255, 0, 0, 255]",
-          .types = TYPE(DT_UINT8) | TYPE(DT_HALF) | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE), .flags = OP_SLOW,
-          OP_STATE(ImageOptions, image_init), .destroy = image_destroy, .cpu = image_summary_cpu}, );
+          "max_images: int = 3; T: type = float; bad_color: tensor = [255, 0, 0, 255]", DRAWS, .flags = OP_SLOW,
+          .cpu = image_summary_cpu},
+         {"WriteImageSummary", WRITER_INPUTS "tag: string, tensor: T, bad_color: uint8 ->",
+          "max_images: int = 3; T: type = float", DRAWS, FILE_OP(image_summary_cpu)}, );

@@ -7,6 +7,7 @@
 #include "kernels/array/access.h"
 #include "kernels/io/table.h"
 #include "kernels/math/elements.h"
+#include "kernels/summary/writer.h"
 #include "kernels/tensor-proto.h"
 
 int call_output_summary(Call *call, SummaryValue **values, size_t count) {
@@ -16,17 +17,36 @@ int call_output_summary(Call *call, SummaryValue **values, size_t count) {
     size_t size = protobuf_c_message_get_packed_size(&summary.base);
     if (size > INT32_MAX)
         return call_invalid(call, "A summary cannot be larger than 2 GiB");
-    String *packed = call_output(call, 0, SHAPE()) ? string_new(NULL, size, call->status) : NULL;
+    _unref_ String *packed = string_new(NULL, size, call->status);
     if (!packed)
         return -1;
     protobuf_c_message_pack(&summary.base, (uint8_t *)packed->data);
-    tensor_set_object(call->out[0], 0, packed);
+    if (call->n_out == 0)
+        return writer_add_summary(call, span_of_string(packed));
+    if (!call_output(call, 0, SHAPE()))
+        return -1;
+    tensor_set_object(call->out[0], 0, g_steal_pointer(&packed));
+    return 0;
+}
+
+int summary_name_items(Call *call, SummaryValue **values, int64_t count, const char *kind, bool numbered,
+                       Arena *arena) {
+    const Tensor *base = summary_inputs(call)[0];
+    TRY(tensor_check_rank(base, 0, "tag", call->status));
+    for (int64_t i = 0; i < count; i++) {
+        char *tag = numbered ? arena_printf(arena, call->status, "%s/%s/%" PRId64, tensor_span(base, 0).data, kind, i)
+                             : arena_printf(arena, call->status, "%s/%s", tensor_span(base, 0).data, kind);
+        if (!tag)
+            return -1;
+        values[i]->tag = (ProtobufCBinaryData){strlen(tag), (uint8_t *)tag};
+    }
     return 0;
 }
 
 static int scalar_summary_cpu(Call *call) {
-    const Tensor *tags = call->in[0], *numbers = call->in[1];
-    TRY(check_shape(numbers, &tags->shape, "Like tags, values", call->status));
+    const Tensor *tags = summary_inputs(call)[0], *numbers = summary_inputs(call)[1];
+    if (call->n_out > 0 || tags->count != 1 || numbers->count != 1)
+        TRY(check_shape(numbers, &tags->shape, "Like tags, values", call->status));
     ARENA(arena);
     SummaryValue **values = proto_new_list(&arena, summary_value, tags->count, call->status);
     if (!values)
@@ -39,37 +59,25 @@ static int scalar_summary_cpu(Call *call) {
     return call_output_summary(call, values, tags->count);
 }
 
-/* Readers of summaries expect strings in string_val. */
-static TensorProto *strings_to_proto(const Tensor *tensor, Arena *arena, Status *status) {
-    TensorProto *proto = proto_new(arena, tensor_proto, status);
-    if (!proto || !(proto->tensor_shape = shape_to_proto(&tensor->shape, arena, status)) ||
-        !(proto->string_val = arena_new(arena, ProtobufCBinaryData, tensor->count, status)))
-        return NULL;
-    proto->dtype = DT_STRING;
-    proto->n_string_val = tensor->count;
-    for (int64_t i = 0; i < tensor->count; i++)
-        proto->string_val[i] = summary_bytes(tensor, i);
-    return proto;
-}
-
 static int tensor_summary_cpu(Call *call) {
     ARENA(arena);
     SummaryValue value = SUMMARY_VALUE__INIT;
-    Tensor *tensor = call->in[call->n_in > 1];
+    Tensor **in = summary_inputs(call);
+    bool tag_comes_first = call->n_in == 3;
     if (call->n_in == 1) {
         value.node_name = call->kernel->name;
     } else {
-        TRY(tensor_check_rank(call->in[0], 0, "tag", call->status));
-        TRY(tensor_check_rank(call->in[2], 0, "serialized_summary_metadata", call->status));
-        value.tag = summary_bytes(call->in[0], 0);
-        ProtobufCBinaryData metadata = summary_bytes(call->in[2], 0);
-        value.metadata = proto_unpack(&arena, &summary_metadata__descriptor, metadata.data, metadata.len, call->status);
-        if (!value.metadata)
+        TRY(tensor_check_rank(in[!tag_comes_first], 0, "tag", call->status));
+        TRY(tensor_check_rank(in[2], 0, "The summary's metadata", call->status));
+        value.tag = summary_bytes(in[!tag_comes_first], 0);
+        ProtobufCBinaryData metadata = summary_bytes(in[2], 0);
+        if ((metadata.len > 0 || call->n_out > 0) &&
+            !(value.metadata =
+                  proto_unpack(&arena, &summary_metadata__descriptor, metadata.data, metadata.len, call->status)))
             return -1;
     }
     value.value_case = SUMMARY_VALUE__VALUE_TENSOR;
-    value.tensor = tensor->dtype == DT_STRING ? strings_to_proto(tensor, &arena, call->status)
-                                              : tensor_to_proto(tensor, &arena, call->status);
+    value.tensor = tensor_to_stored_proto(in[tag_comes_first], &arena, call->status);
     return value.tensor ? call_output_summary(call, &(SummaryValue *){&value}, 1) : -1;
 }
 
@@ -117,4 +125,8 @@ OP_TABLE({"ScalarSummary", "tags: string, values: T -> summary: string", .types 
           .flags = OP_STATEFUL, .cpu = tensor_summary_cpu},
          {"TensorSummaryV2", "tag: string, tensor: T, serialized_summary_metadata: string -> summary: string",
           .types = TYPES_WITH_ZERO, .cpu = tensor_summary_cpu},
+         {"WriteScalarSummary", WRITER_INPUTS "tag: string, value: T ->", .types = TYPES_REAL,
+          FILE_OP(scalar_summary_cpu)},
+         {"WriteSummary", WRITER_INPUTS "tensor: T, tag: string, summary_metadata: string ->", .types = TYPES_WITH_ZERO,
+          FILE_OP(tensor_summary_cpu)},
          {"MergeSummary", "inputs: N * string -> summary: string", .cpu = merge_summary_cpu}, );

@@ -60,3 +60,51 @@ def test_mistakes(compare):
     compare.fails(lambda x: tf.summary.merge([x]), np.array(b"\xff", object))
     for shape in (1, 2, 2, 2), (1, 0, 2, 3), (2, 2):
         compare.fails(lambda x: ops.ImageSummary(tag="i", tensor=x), np.zeros(shape, np.float32))
+
+
+def test_audio(compare, rng):
+    def build(clips):
+        return [tf.summary.audio("a", clips, 8000.5, count) for count in (1, 3)]
+
+    for shape in [4, 50], [2, 10, 3], [1, 0]:
+        compare(build, random_array(rng, shape, tf.float32))
+    compare.fails(build, np.zeros(5, np.float32))
+
+
+def test_event_files(shared_server, rng):
+    directory, ops = tf.placeholder(tf.string, []), tf.raw_ops
+    writer = ops.SummaryWriter(shared_name="events")
+    at = {"writer": writer, "step": 7}
+    sound = random_array(rng, [1, 9], tf.float32)
+    steps = [
+        ops.CreateSummaryFileWriter(
+            writer=writer, logdir=directory, max_queue=9, flush_millis=9, filename_suffix=".v2"
+        ),
+        ops.WriteSummary(**at, tensor=["a", "b"], tag="text", summary_metadata=b"\x12\x01n"),
+        ops.WriteSummary(**at, tensor=1.5, tag="loss", summary_metadata=""),
+        ops.WriteScalarSummary(**at, tag="count", value=3),
+        ops.WriteAudioSummary(**at, tag="sound", tensor=sound, sample_rate=100),
+        ops.WriteRawProtoSummary(**at, tensor=[tf.summary.scalar("a", 1), tf.summary.scalar("b", 2)]),
+        ops.WriteGraphSummary(**at, tensor=tf.GraphDef(node=[{"name": "n"}]).SerializeToString()),
+        ops.ImportEvent(writer=writer, event=tf.Event(step=9, log_message={"message": "hello"}).SerializeToString()),
+        ops.WriteHistogramSummary(**at, tag="spread", values=[True, False, True]),
+        ops.WriteImageSummary(**at, tag="i", tensor=np.ones([1, 2, 3, 1], np.float32), bad_color=np.ones(4, np.uint8)),
+        ops.FlushSummaryWriter(writer=writer),
+        ops.CloseSummaryWriter(writer=writer),
+    ]
+
+    def events(target, name):
+        folder = shared_server.log.parent / "logs" / name
+        with tf.Session(target) as session:
+            for step in steps:
+                session.run(step, {directory: str(folder)})
+            with pytest.raises(tf.errors.NotFoundError):
+                session.run(steps[1])
+        (path,) = folder.glob("events.out.tfevents.*.v2")
+        first, *rest, spread, image = tf.train.summary_iterator(str(path))
+        for event in rest:
+            event.wall_time = 0
+        histogram, image = spread.summary.value[0].histo, image.summary.value[0]
+        return first.file_version, rest, histogram.sum, sum(histogram.bucket), image.tag, image.image.width
+
+    assert events(shared_server.target, "flowd") == events("", "stock")
