@@ -6,7 +6,7 @@ kernel_sources += \
 	kernels/io/file.c kernels/io/file.h \
 	kernels/io/group-write.c kernels/io/group-write.h \
 	kernels/io/merge.c \
-	kernels/io/restore.c \
+	kernels/io/restore.c kernels/io/restore.h \
 	kernels/io/save.c \
 	kernels/io/slice.c kernels/io/slice.h \
 	kernels/io/table.c kernels/io/table.h

@@ -1,3 +1,5 @@
+#include "kernels/io/restore.h"
+
 #include "common/varint.h"
 #include "kernels/array/region.h"
 #include "kernels/io/bundle.h"
@@ -202,20 +204,24 @@ static int restore_tensor(Restoring *restoring, int index, const String *name, c
     return 0;
 }
 
-static int restore(Call *call) {
-    TRY(check_shape(call->in[1], SHAPE(call->n_out), "tensor_names", call->status));
-    TRY(check_shape(call->in[2], SHAPE(call->n_out), "shape_and_slices", call->status));
+int restore_outputs(Call *call, const Tensor *names, const Tensor *slices) {
     _cleanup_(restoring_clear) Restoring restoring = {call, call->status};
     const char *prefix = call_path(call, 0);
     if (!prefix)
         return -1;
     TRY(bundle_open(prefix, &restoring.arena, &restoring.bundle, call->status));
     for (int i = 0; i < call->n_out; i++) {
-        const String *name = tensor_object(call->in[1], i);
-        if (restore_tensor(&restoring, i, name, tensor_object(call->in[2], i)) < 0)
+        const String *name = tensor_object(names, i);
+        if (restore_tensor(&restoring, i, name, slices ? tensor_object(slices, i) : NULL) < 0)
             return status_prefix(call->status, "Cannot restore '%.500s' from %s", string_data(name), prefix);
     }
     return 0;
+}
+
+static int restore(Call *call) {
+    TRY(check_shape(call->in[1], SHAPE(call->n_out), "tensor_names", call->status));
+    TRY(check_shape(call->in[2], SHAPE(call->n_out), "shape_and_slices", call->status));
+    return restore_outputs(call, call->in[1], call->in[2]);
 }
 
 OP_TABLE({"RestoreV2", "prefix: string, tensor_names: string, shape_and_slices: string -> tensors: dtypes[]",

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from harness import Flowd, assert_same
+from harness import Flowd, assert_same, random_array
+from op_cases import Case, check_cases, check_failures
 
 ops = tf.raw_ops
 TYPES = [(tf.int64, tf.float32), (tf.int32, tf.int32), (tf.string, tf.int64), (tf.int64, tf.string)]
@@ -159,6 +160,24 @@ def test_columns_and_remapping(compare, shared_server):
         return found, ops.GenerateVocabRemapping(**files, new_vocab_offset=1, num_new_vocab=3)
 
     compare(build)
+
+
+def test_a_saved_matrix_is_remapped(compare, shared_server, rng):
+    path = str(shared_server.log.parent / "embedding")
+    tf.Session().run(
+        ops.SaveV2(
+            prefix=path, tensor_names=["m"], shape_and_slices=[""], tensors=[random_array(rng, [4, 3], tf.float32)]
+        )
+    )
+
+    def case(rows, columns, fresh):
+        remappings = np.array(rows, np.int64), np.array(columns, np.int64)
+        names = np.array(path, object), np.array("m", object)
+        fresh = np.arange(fresh, dtype=np.float32)
+        return Case("LoadAndRemapMatrix", *names, *remappings, fresh, num_rows=len(rows), num_cols=len(columns) or 3)
+
+    check_cases(compare, [case([3, -1, 0], [], 3), case([1, -1], [2, -1, 0, 1], 5)])
+    check_failures(compare, [case([3, -1], [], 2), case([3, -1], [], 4)])
 
 
 def test_tables_are_shown_and_count_against_the_limit(tmp_path):
