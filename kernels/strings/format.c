@@ -62,6 +62,8 @@ static int as_string_cpu(Call *call) {
             append_padded(&text, tensor_object(in, i), as);
         else if (in->dtype == DT_BOOL)
             buffer_printf(&text, "%s", element_bits(in, i) ? "true" : "false");
+        else if (dtype_in(in->dtype, TYPES_SIGNED) && strcmp(as->format, "%" PRId64) == 0)
+            buffer_append_integer(&text, element_integer(in, i));
         else
             describe_number(&text, as->format, in, i);
         TRY(buffer_move_to(&text, call->out[0], i));

@@ -87,7 +87,53 @@ static int reduce_join_cpu(Call *call) {
     return 0;
 }
 
-OP_TABLE({"StringJoin", "inputs: N * string -> output: string", "separator: string = ''", OP_STATE(Join, join_init),
+/* The rows of each segment, in order, as linked lists: `first` has an entry for each segment and `next` for each row.
+ */
+static int link_segments(Call *call, int64_t segments, int64_t *first, int64_t *next) {
+    memset(first, -1, segments * sizeof *first);
+    for (int64_t row = call->in[1]->count; row-- > 0;) {
+        int64_t segment = tensor_index(call->in[1], row);
+        if (segment < 0 || segment >= segments)
+            return call_invalid(call, "Segment id %" PRId64 " is not in [0, %" PRId64 ")", segment, segments);
+        next[row] = first[segment];
+        first[segment] = row;
+    }
+    return 0;
+}
+
+static int segment_join_cpu(Call *call) {
+    const Join *join = call->state;
+    const Tensor *in = call->in[0], *ids = call->in[1];
+    TRY(tensor_check_rank(call->in[2], 0, "num_segments", call->status));
+    TRY(check_min_rank(ids, 1, "segment_ids", call->status));
+    if (ids->shape.rank > in->shape.rank)
+        return status_set(call->status, STATUS_OUT_OF_RANGE, "segment_ids has more dimensions than the input");
+    Shape leading = in->shape, shape = {1, {tensor_index(call->in[2], 0)}};
+    leading.rank = ids->shape.rank;
+    TRY(check_shape(ids, &leading, "segment_ids", call->status));
+    TRY(shape_extend(&shape, &in->shape, leading.rank, in->shape.rank, call->status));
+    int64_t segments = shape.dims[0], *first, *next;
+    if (!call_output(call, 0, &shape) || !(first = call_scratch(call, segments, sizeof *first)) ||
+        !(next = call_scratch(call, ids->count, sizeof *next)))
+        return -1;
+    TRY(link_segments(call, segments, first, next));
+    BUFFER(text, call->status);
+    for (int64_t at = 0, width = shape_product(&shape, 1, shape.rank); at < call->out[0]->count; at++) {
+        for (int64_t row = first[at / width]; row >= 0; row = next[row]) {
+            /* As in TensorFlow, empty strings at the start get no separator. */
+            if (text.size > 0)
+                buffer_append_string(&text, join->separator);
+            buffer_append_span(&text, tensor_span(in, row * width + at % width));
+        }
+        TRY(buffer_move_to(&text, call->out[0], at));
+    }
+    return 0;
+}
+
+OP_TABLE({"UnsortedSegmentJoin", "inputs: string, segment_ids: Tindices, num_segments: Tnumsegments -> output: string",
+          "separator: string = ''; Tindices: index; Tnumsegments: index = int32", OP_STATE(Join, join_init),
+          .destroy = join_destroy, .cpu = segment_join_cpu},
+         {"StringJoin", "inputs: N * string -> output: string", "separator: string = ''", OP_STATE(Join, join_init),
           .destroy = join_destroy, .cpu = string_join_cpu},
          {"ReduceJoin", "inputs: string, reduction_indices: int32 -> output: string",
           "keep_dims: bool = false; separator: string = ''", OP_STATE(Join, join_init), .destroy = join_destroy,
