@@ -5,7 +5,7 @@
 #include "kernels/array/access.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
-#include "kernels/random/stream.h"
+#include "kernels/random/sampler.h"
 
 typedef enum Distribution { UNIFORM, NORMAL, TRUNCATED_NORMAL, BOUNDED_INTEGER, FULL_INTEGER } Distribution;
 
@@ -31,21 +31,6 @@ typedef union Values {
     uint32_t words[4 * TILE_GROUPS];
     uint64_t longs[2 * TILE_GROUPS];
 } Values;
-
-/* Box-Muller. These use the C library's scalar functions, as TensorFlow does: vector ones round differently. */
-static void normal_floats(const uint32_t words[2], float pair[2]) {
-    float radius = sqrtf(-2 * logf(MAX(uniform_float(words[0]), 1e-7F))), sine, cosine;
-    sincosf((float)(2 * M_PI * uniform_float(words[1])), &sine, &cosine);
-    pair[0] = sine * radius;
-    pair[1] = cosine * radius;
-}
-
-static void normal_doubles(const uint32_t words[4], double pair[2]) {
-    double radius = sqrt(-2 * log(MAX(uniform_double(words), 1e-7))), sine, cosine;
-    sincos(2 * M_PI * uniform_double(words + 2), &sine, &cosine);
-    pair[0] = sine * radius;
-    pair[1] = cosine * radius;
-}
 
 /* Adds the normal values from one block that lie within two deviations to a group. Returns how many it now has. */
 static int keep_central(const Draw *draw, const uint32_t block[4], Values *values, int64_t group, int kept) {
@@ -141,14 +126,15 @@ static int draw_cpu(Call *call) {
     if (!dtype_in(dtype, form->distribution >= BOUNDED_INTEGER ? TYPES_RANDOM_INTEGER : TYPES_FLOAT))
         return call_invalid(call, "%s cannot make values of type %s", call->kernel->op->name, dtype_name(dtype));
     Shape shape;
-    TRY(tensor_to_shape(call->in[0], &shape, call->status));
+    TRY(call_random_shape(call, form->source, &shape));
     bool wide = dtype_size(dtype) == 8;
     Draw draw = {form->distribution, .out = call_output(call, 0, &shape), .wide = wide, .group_size = wide ? 2 : 4};
     if (!draw.out)
         return -1;
     if (form->distribution == BOUNDED_INTEGER)
         TRY(read_bounds(call, &draw));
-    TRY(call_stream(call, form->source, 1, draw.out->count * STREAM_BLOCKS_PER_VALUE, &draw.stream));
+    TRY(call_stream(call, form->source, form->source != SOURCE_VARIABLE, draw.out->count * STREAM_BLOCKS_PER_VALUE,
+                    &draw.stream));
     bool normal = form->distribution == NORMAL || form->distribution == TRUNCATED_NORMAL;
     parallel_for((draw.out->count + draw.group_size - 1) / draw.group_size, normal ? 40 : 3, draw_groups, &draw);
     return 0;
@@ -162,6 +148,10 @@ static int draw_cpu(Call *call) {
 #define KEY_INPUTS "shape: Tshape, key: uint64, counter: uint64, alg: int32"
 #define KEYED(distribution, type) \
     KEY_INPUTS " -> output: dtype", "Tshape: index = int32; dtype: type = " type, DRAWS(distribution, KEY)
+#define IN_VARIABLE(distribution, bounds, type) \
+    "resource: resource, algorithm: int64, shape: shape_dtype" bounds " -> output: dtype", \
+        "shape_dtype: index = int64; dtype: type = " type, .flags = OP_WRITES | OP_STATEFUL, \
+                                                           DRAWS(distribution, VARIABLE)
 
 OP_TABLE({"RandomUniform", STATEFUL(UNIFORM)}, {"RandomStandardNormal", STATEFUL(NORMAL)},
          {"TruncatedNormal", STATEFUL(TRUNCATED_NORMAL)},
@@ -179,4 +169,12 @@ OP_TABLE({"RandomUniform", STATEFUL(UNIFORM)}, {"RandomStandardNormal", STATEFUL
          {"StatelessTruncatedNormalV2", KEYED(TRUNCATED_NORMAL, "float")},
          {"StatelessRandomUniformIntV2", KEY_INPUTS ", minval: dtype, maxval: dtype -> output: dtype",
           "Tshape: index = int32", DRAWS(BOUNDED_INTEGER, KEY)},
-         {"StatelessRandomUniformFullIntV2", KEYED(FULL_INTEGER, "uint64")}, );
+         {"StatelessRandomUniformFullIntV2", KEYED(FULL_INTEGER, "uint64")},
+
+         {"StatefulUniform", IN_VARIABLE(UNIFORM, "", "float")},
+         {"StatefulStandardNormalV2", IN_VARIABLE(NORMAL, "", "float")},
+         {"StatefulTruncatedNormal", IN_VARIABLE(TRUNCATED_NORMAL, "", "float")},
+         {"StatefulUniformInt", IN_VARIABLE(BOUNDED_INTEGER, ", minval: dtype, maxval: dtype", "int64")},
+         {"StatefulUniformFullInt", IN_VARIABLE(FULL_INTEGER, "", "uint64")},
+         {"NonDeterministicInts", "shape: shape_dtype -> output: dtype",
+          "dtype: type = int64; shape_dtype: index = int64", .flags = OP_STATEFUL, DRAWS(FULL_INTEGER, ENTROPY)}, );

@@ -55,7 +55,29 @@ static int stream_from_key(Tensor *const *in, Stream *ret, Status *status) {
     return 0;
 }
 
+/* The variable holds the two halves of the counter, and then the key. */
+static int stream_from_variable(Call *call, uint64_t blocks, Stream *ret) {
+    TRY(check_algorithm(call->in[1], STATUS_UNIMPLEMENTED, call->status));
+    VARIABLE_ACCESS(access);
+    TRY(variable_update(call, 1, DT_INT64, &access));
+    const Tensor *variable = access.values[0];
+    if (variable->shape.rank != 1 || variable->count < 3)
+        return call_invalid(call, "For Philox the size of state must be at least 3, in a vector, but its shape is %s",
+                            SHAPE_TEXT(&variable->shape));
+    uint64_t *state = variable->data;
+    *ret = (Stream){join_halves(state[0], state[1]), state[2]};
+    state[0] = (uint64_t)(ret->counter + blocks);
+    state[1] = (uint64_t)((ret->counter + blocks) >> 64);
+    return 0;
+}
+
 int call_stream(Call *call, Source source, int input, uint64_t blocks, Stream *ret) {
+    if (source == SOURCE_VARIABLE)
+        return stream_from_variable(call, blocks, ret);
+    if (source == SOURCE_ENTROPY) {
+        *ret = (Stream){join_halves(random_seed(), random_seed()), random_seed()};
+        return 0;
+    }
     if (source == SOURCE_SEED)
         return stream_from_seed(call->in[input], ret, call->status);
     if (source == SOURCE_KEY)
@@ -85,24 +107,13 @@ static int get_key_counter_cpu(Call *call) {
     return call->n_out > 2 ? get_algorithm_cpu(call) : 0;
 }
 
-/* The variable of a tf.random.Generator holds the two halves of the counter, and then the key. */
 static int skip_cpu(Call *call) {
-    TRY(check_algorithm(call->in[1], STATUS_UNIMPLEMENTED, call->status));
+    Stream stream;
     TRY(tensor_check_rank(call->in[2], 0, "delta", call->status));
-    VARIABLE_ACCESS(access);
-    TRY(variable_update(call, 1, DT_INT64, &access));
-    const Tensor *variable = access.values[0];
-    if (variable->shape.rank != 1 || variable->count < 3)
-        return call_invalid(call, "The state of a Philox generator needs 3 values, but has shape %s",
-                            SHAPE_TEXT(&variable->shape));
-    uint64_t *state = variable->data;
-    if (call->n_out > 0)
-        TRY(output_values(call, 0, SHAPE(3), state));
-    unsigned __int128 counter =
-        join_halves(state[0], state[1]) + element_bits(call->in[2], 0) * STREAM_BLOCKS_PER_VALUE;
-    state[0] = (uint64_t)counter;
-    state[1] = (uint64_t)(counter >> 64);
-    return 0;
+    TRY(stream_from_variable(call, element_bits(call->in[2], 0) * STREAM_BLOCKS_PER_VALUE, &stream));
+    return call->n_out
+               ? output_values(call, 0, SHAPE(3), (uint64_t[]){stream.counter, stream.counter >> 64, stream.key})
+               : 0;
 }
 
 OP_TABLE({"StatelessRandomGetKeyCounter", "seed: Tseed -> key: uint64, counter: uint64", "Tseed: index = int64",

@@ -40,6 +40,8 @@ typedef enum Source {
     SOURCE_ATTRIBUTES, /* `seed` and `seed2`; the state is a Generator. */
     SOURCE_SEED,       /* One input. */
     SOURCE_KEY,        /* Three inputs: key, counter and algorithm. */
+    SOURCE_VARIABLE,   /* The first two inputs: the variable of a tf.random.Generator, and the algorithm. */
+    SOURCE_ENTROPY,    /* None. Each call starts anew. */
 } Source;
 
 typedef struct Generator {
@@ -48,7 +50,13 @@ typedef struct Generator {
 } Generator;
 
 int generator_init(const OpNode *node, void *state, Status *status);
-#define GENERATOR "seed: int = 0; seed2: int = 0", .flags = OP_STATEFUL, OP_STATE(Generator, generator_init)
+#define SEEDS "seed: int = 0; seed2: int = 0"
+#define GENERATOR SEEDS, .flags = OP_STATEFUL, OP_STATE(Generator, generator_init)
 
-/* The source's inputs start at `input`. A generator moves on by `blocks`. */
+/* The shape of an op's result is its first input, or follows those of a SOURCE_VARIABLE. */
+static inline int call_random_shape(Call *call, Source source, Shape *ret) {
+    return tensor_to_shape(call->in[source == SOURCE_VARIABLE ? 2 : 0], ret, call->status);
+}
+
+/* The source's inputs start at `input`. A generator or variable moves on by `blocks`. */
 int call_stream(Call *call, Source source, int input, uint64_t blocks, Stream *ret);
