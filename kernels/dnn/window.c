@@ -70,9 +70,9 @@ int window_attrs_init(WindowAttrs *attrs, const OpNode *node, int rank, Status *
         TRY(format);
         attrs->channels_first = format;
     }
-    TRY(read_list(attrs, attrs->sizes, node, "ksize", status));
+    TRY(read_list(attrs, attrs->sizes, node, attr_declared(node, "ksizes") ? "ksizes" : "ksize", status));
     TRY(read_list(attrs, attrs->strides, node, "strides", status));
-    TRY(read_list(attrs, attrs->dilations, node, "dilations", status));
+    TRY(read_list(attrs, attrs->dilations, node, attr_declared(node, "rates") ? "rates" : "dilations", status));
     return read_padding(attrs, node, status);
 }
 

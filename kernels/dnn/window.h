@@ -27,7 +27,8 @@ typedef struct Window {
     WindowAxis axes[WINDOW_AXES];
 } Window;
 
-/* Reads those of data_format, padding, explicit_paddings, ksize, strides and dilations that the op has. */
+/* Reads those of data_format, padding, explicit_paddings, ksize or ksizes, strides, and dilations or rates that the op
+ * has. */
 int window_attrs_init(WindowAttrs *attrs, const OpNode *node, int rank, Status *status);
 /* Sets one of the lists of `attrs` from an input that takes the place of the attribute. */
 int window_attrs_set(const WindowAttrs *attrs, int64_t *list, const Tensor *values, const char *what, Status *status);

@@ -2,7 +2,7 @@
  * step as TensorFlow does, since a different rounding would pick a different pixel. */
 #include <math.h>
 
-#include "kernels/array/access.h"
+#include "kernels/image/images.h"
 #include "kernels/math/elements.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
@@ -13,7 +13,7 @@ typedef struct ResizeKind {
 
 typedef struct ResizeOp {
     ResizeKind kind;
-    bool align_corners, half_pixel_centers;
+    Alignment alignment;
     Adapter adapter;
 } ResizeOp;
 
@@ -30,15 +30,10 @@ typedef struct Resize {
     const Sample *rows, *columns;
 } Resize;
 
-enum { BATCH, HEIGHT, WIDTH, CHANNELS };
-
 static int resize_init(const OpNode *node, void *state, Status *status) {
     ResizeOp *op = state;
     op->kind = *(const ResizeKind *)node->op->variant;
-    op->align_corners = attr_bool(node, "align_corners");
-    op->half_pixel_centers = attr_bool(node, "half_pixel_centers");
-    if (op->align_corners && op->half_pixel_centers)
-        return status_invalid(status, "align_corners and half_pixel_centers cannot both be true");
+    TRY(alignment_init(node, &op->alignment, status));
     if (op->kind.bilinear)
         op->adapter = adapter_for(node, DT_FLOAT, 1, 1);
     return 0;
@@ -47,24 +42,14 @@ static int resize_init(const OpNode *node, void *state, Status *status) {
 static Sample *place_samples(Call *call, int64_t original, int64_t resized) {
     const ResizeOp *op = call->state;
     Sample *samples = call_scratch(call, resized, sizeof(Sample));
-    int corners = op->align_corners && original > 1 && resized > 1;
-    float scale = (float)(original - corners) / (float)(resized - corners), half = op->half_pixel_centers ? 0.5F : 0;
+    float scale = resize_step(op->alignment, original, resized), half = op->alignment == ALIGN_CENTERS ? 0.5F : 0;
     for (int64_t i = 0; samples && i < resized; i++) {
         float position = ((float)i + half) * scale - (op->kind.bilinear ? half : 0);
-        float low = op->align_corners && !op->kind.bilinear ? roundf(position) : floorf(position);
+        float low = op->alignment == ALIGN_CORNERS && !op->kind.bilinear ? roundf(position) : floorf(position);
         samples[i] = (Sample){(int32_t)CLAMP((int64_t)low, 0, original - 1),
                               (int32_t)CLAMP((int64_t)ceilf(position), 0, original - 1), position - low};
     }
     return samples;
-}
-
-static void *line_of(const Tensor *images, int64_t image, int64_t row) {
-    const int64_t *dims = images->shape.dims;
-    return element_at(images, (image * dims[HEIGHT] + row) * dims[WIDTH] * dims[CHANNELS]);
-}
-
-static inline float interpolate(float from, float to, float fraction) {
-    return from + (to - from) * fraction;
 }
 
 static void bilinear_line(const Resize *resize, int64_t image, int64_t y) {
@@ -122,34 +107,10 @@ static void scatter_images(void *context, int64_t begin, int64_t end) {
     resize_lines(context, begin * height, end * height);
 }
 
-static int result_shape(Call *call, Shape *ret) {
-    const ResizeOp *op = call->state;
-    const Tensor *given = call->in[0], *other = call->in[1];
-    TRY(tensor_check_rank(given, 4, "input", call->status));
-    Shape shape = given->shape;
-    if (op->kind.bilinear && op->kind.gradient) {
-        TRY(tensor_check_rank(other, 4, "original_image", call->status));
-        shape.dims[HEIGHT] = other->shape.dims[HEIGHT];
-        shape.dims[WIDTH] = other->shape.dims[WIDTH];
-    } else {
-        TRY(check_shape(other, SHAPE(2), "size", call->status));
-        shape.dims[HEIGHT] = tensor_index(other, 0);
-        shape.dims[WIDTH] = tensor_index(other, 1);
-    }
-    for (int i = HEIGHT; i <= WIDTH; i++)
-        if (MIN(shape.dims[i], given->shape.dims[i]) < 1 || MAX(shape.dims[i], given->shape.dims[i]) > INT32_MAX)
-            return call_invalid(call, "Image dimensions must be positive and below 2^31, but are %s and %s",
-                                SHAPE_TEXT(&given->shape), SHAPE_TEXT(&shape));
-    if (shape.dims[CHANNELS] == 0 && !op->kind.gradient)
-        return call_invalid(call, "An image must have at least one channel");
-    *ret = shape;
-    return 0;
-}
-
 static int resize_kernel(Call *call) {
     ResizeKind kind = ((const ResizeOp *)call->state)->kind;
     Shape shape;
-    TRY(result_shape(call, &shape));
+    TRY(resized_shape(call, kind.bilinear && kind.gradient, &shape));
     Tensor *given = call->in[0];
     if (shape_equal(&shape, &given->shape))
         return call_forward(call, 0, given);
@@ -176,14 +137,13 @@ static int resize_cpu(Call *call) {
     return adapter_run(&((const ResizeOp *)call->state)->adapter, call, resize_kernel);
 }
 
-#define ATTRS "align_corners: bool = false; half_pixel_centers: bool = false"
 #define RESIZE(...) .variant = &(const ResizeKind){__VA_ARGS__}, OP_STATE(ResizeOp, resize_init), .cpu = resize_cpu
 
-OP_TABLE({"ResizeBilinear", "images: T, size: int32 -> resized_images: float", ATTRS, TYPES_REAL,
+OP_TABLE({"ResizeBilinear", "images: T, size: int32 -> resized_images: float", ALIGNMENT_ATTRS, TYPES_REAL,
           RESIZE(.bilinear = true)},
-         {"ResizeBilinearGrad", "grads: float, original_image: T -> output: T", ATTRS, TYPES_FLOAT,
+         {"ResizeBilinearGrad", "grads: float, original_image: T -> output: T", ALIGNMENT_ATTRS, TYPES_FLOAT,
           RESIZE(.bilinear = true, .gradient = true)},
-         {"ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T", ATTRS, TYPES_REAL,
+         {"ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T", ALIGNMENT_ATTRS, TYPES_REAL,
           RESIZE(.bilinear = false)},
-         {"ResizeNearestNeighborGrad", "grads: T, size: int32 -> output: T", ATTRS, TYPES_REAL,
+         {"ResizeNearestNeighborGrad", "grads: T, size: int32 -> output: T", ALIGNMENT_ATTRS, TYPES_REAL,
           RESIZE(.gradient = true)});

@@ -1,6 +1,4 @@
-"""Softmax, its losses, local response normalisation and image resizing, against TensorFlow's kernels."""
-
-import itertools
+"""Softmax, its losses and local response normalisation, against TensorFlow's kernels."""
 
 import numpy as np
 import pytest
@@ -74,27 +72,3 @@ def test_local_response_normalisation(compare, rng, shape):
         return results
 
     compare(build, random_array(rng, shape, "float32"), random_array(rng, shape, "float32"))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "int32"])
-def test_resize(compare, rng, dtype):
-    modes = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
-    sizes = [(1, 1), (7, 10), (3, 4), (14, 20), (23, 6)] + ([(90, 71)] if dtype == "float32" else [])
-
-    def build(x):
-        results = []
-        for size, mode in itertools.product(sizes, modes):
-            smooth = raw.ResizeBilinear(images=x, size=size, **mode)
-            nearest = raw.ResizeNearestNeighbor(images=x, size=size, **mode)
-            results += [smooth, nearest, raw.ResizeNearestNeighborGrad(grads=nearest, size=(7, 10), **mode)]
-            if x.dtype.is_floating:
-                results.append(raw.ResizeBilinearGrad(grads=smooth, original_image=x, **mode))
-        return results
-
-    compare(build, random_array(rng, (3, 7, 10, 3), dtype), tolerance=2e-2 if dtype == "float16" else 1e-4)
-
-
-@pytest.mark.parametrize("op", [raw.ResizeBilinear, raw.ResizeNearestNeighbor])
-@pytest.mark.parametrize(("shape", "size"), [((2, 2, 1), [2, 2]), ((1, 0, 2, 1), [2, 2]), ((1, 2, 2, 1), [0, 2])])
-def test_bad_resizes(compare, op, shape, size):
-    compare.fails(lambda x, size: op(images=x, size=size), np.ones(shape), np.int32(size))
