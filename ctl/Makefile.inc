@@ -24,7 +24,9 @@ flowctl_SOURCES = \
 	ctl/verb-container.c \
 	ctl/verb-context.c \
 	ctl/verb-graph.c \
+	ctl/verb-group.c \
 	ctl/verb-inspect.c \
+	ctl/verb-key.c \
 	ctl/verb-run.c \
 	ctl/verb-session.c \
 	ctl/verb-step.c \

@@ -34,6 +34,11 @@ static const struct {
     [OPTION_SECONDS] = {"seconds", 0, "SECONDS", "Watch for this long"},
     [OPTION_STEPS] = {"steps", 0, "COUNT", "Stop after this many steps"},
     [OPTION_DEVICE] = {"device", 0, "DEVICE", "The variable's device, such as CPU:1"},
+    [OPTION_GROUP] = {"group", 0, "GROUP", "cluster, or the coordinated job: tensorflow or jax"},
+    [OPTION_TASKS] = {"tasks", 0, "TASKS", "Expect only these jobs or tasks, as in worker,ps-0"},
+    [OPTION_WAIT] = {"wait", 0, NULL, "Wait until the key is set"},
+    [OPTION_OVERWRITE] = {"overwrite", 0, NULL, "Replace the value if the key has one"},
+    [OPTION_FILE] = {"file", 0, "FILE", "The value is in this file, or goes there"},
 };
 
 static int parse_host(const char *text, const char **ret, Status *status) {
@@ -84,6 +89,9 @@ static int store(CommandLine *line, Option option, char *value, Status *status) 
     case OPTION_TIMEOUT: return parse_seconds(option, value, &line->timeout_seconds, status);
     case OPTION_INSTANCE: line->instance = value; break;
     case OPTION_DEVICE: line->device = value; break;
+    case OPTION_GROUP: line->group = value; break;
+    case OPTION_TASKS: line->tasks = value; break;
+    case OPTION_FILE: line->file = value; break;
     case OPTION_GRAPH: line->graph = value; break;
     case OPTION_SAVED_MODEL: line->saved_model = value; break;
     case OPTION_TAGS: line->tags = value; break;

@@ -27,6 +27,11 @@ typedef enum Option {
     OPTION_SECONDS,
     OPTION_STEPS,
     OPTION_DEVICE,
+    OPTION_GROUP,
+    OPTION_TASKS,
+    OPTION_WAIT,
+    OPTION_OVERWRITE,
+    OPTION_FILE,
     OPTION_COUNT,
 } Option;
 
@@ -38,7 +43,7 @@ typedef uint32_t OptionSet;
 /* Starts as {0}. The strings are argv's. */
 typedef struct CommandLine {
     OptionSet given;
-    const char *instance, *host, *graph, *saved_model, *tags, *signature, *device;
+    const char *instance, *host, *graph, *saved_model, *tags, *signature, *device, *group, *tasks, *file;
     TlsFiles tls;
     double timeout_seconds;
     double seconds; /* 0 unless given, like `steps`. */

@@ -20,6 +20,10 @@ static const struct {
     {"INSTANCE", verb_collective_list, "pending", "instance"},
     {"CONTAINER", verb_container_list, "containers", "name"},
     {"NAME", verb_container_show, "resources", "name"},
+    {"BARRIER", verb_barrier_list, "open", "id"},
+    {"KEY", verb_key_list, "keys", "key"},
+    {"DIRECTORY", verb_key_list, "keys", "key"},
+    {"TASK", verb_task_list, "tasks", "task"},
     {"SIGNATURE", verb_session_signatures, "signatures", "signature"},
 };
 
@@ -30,7 +34,11 @@ static void offer(const char *candidate, const char *typed) {
 
 static void offer_value(const json_t *value, const char *typed) {
     g_autofree char *number = g_strdup_printf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    offer(json_is_integer(value) ? number : json_string_value(value), typed);
+    const char *text = json_is_integer(value) ? number : json_string_value(value);
+    /* A shell would split a task's full name at its colons. */
+    g_auto(GStrv) parts = text && g_str_has_prefix(text, "/job:") ? g_strsplit_set(text, "/:", 0) : NULL;
+    g_autofree char *task = parts && g_strv_length(parts) == 7 ? g_strdup_printf("%s-%s", parts[2], parts[6]) : NULL;
+    offer(task ?: text, typed);
 }
 
 static void offer_instances(const char *typed) {
@@ -77,8 +85,10 @@ static void offer_argument(const Verb *verb, const CommandLine *line, const char
     g_auto(GStrv) usage = g_strsplit(verb->usage, " ", 0);
     ARENA(arena);
     if (position < verb->max_arguments)
-        offer_from_task(usage[MIN(position, g_strv_length(usage) - 1)],
-                        (Invocation){line, line->words + verb_count_words(verb), position, .arena = &arena}, typed);
+        offer_from_task(
+            usage[MIN(position, g_strv_length(usage) - 1)],
+            (Invocation){line, line->words + verb_count_words(verb), position, .arena = &arena, TIMEOUT_SECONDS},
+            typed);
 }
 
 void complete(int argc, char **argv) {
@@ -90,6 +100,11 @@ void complete(int argc, char **argv) {
     bool wants_signature = g_str_equal(previous, "--signature");
     if (wants_signature)
         argv[--argc] = NULL;
+    if (g_str_equal(previous, "--group")) {
+        for (const char **group = (const char *[]){"cluster", "jax", "tensorflow", NULL}; *group; group++)
+            offer(*group, typed);
+        return;
+    }
     /* This fails if the word is the value of an option, among other things. */
     STATUS(ignored);
     _cleanup_(command_line_clear) CommandLine line = {0};

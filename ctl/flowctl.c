@@ -9,6 +9,7 @@
 #include "ctl/verb-table.h"
 
 #define DEFAULT_TIMEOUT_SECONDS 30
+#define TIME_TO_EXPLAIN_SECONDS 3
 
 /* Listed in flowctl(1). */
 typedef enum ExitStatus {
@@ -35,14 +36,18 @@ static double choose_timeout(const Verb *verb, const CommandLine *line) {
     if (line->given & OPTION(TIMEOUT))
         return line->timeout_seconds;
     if (!(verb->options & OPTION(SECONDS)))
-        return verb->may_take_long ? 0 : DEFAULT_TIMEOUT_SECONDS;
+        return verb->may_take_long || (line->given & OPTION(WAIT)) ? 0 : DEFAULT_TIMEOUT_SECONDS;
     /* No verb watches for longer than the default timeout unless it is told to. */
     return (line->seconds > 0 ? line->seconds : DEFAULT_TIMEOUT_SECONDS) + DEFAULT_TIMEOUT_SECONDS;
 }
 
 static int dispatch(const Verb *verb, const CommandLine *line, Transport *transport, Arena *arena, Status *status) {
-    Invocation invocation = {line, line->words + verb_count_words(verb), line->n_words - verb_count_words(verb),
-                             transport, arena};
+    Invocation invocation = {line,
+                             line->words + verb_count_words(verb),
+                             line->n_words - verb_count_words(verb),
+                             transport,
+                             arena,
+                             choose_timeout(verb, line)};
     int outcome = verb->handler(&invocation, status);
     if (invocation.result)
         print_result(verb, line, invocation.result);
@@ -83,8 +88,9 @@ static ExitStatus run(int argc, char **argv, Status *status) {
     if (!found || verb_check_usage(verb, &line, status) < 0)
         return EXIT_USAGE;
     ARENA(arena);
-    Transport *transport =
-        verb->needs_no_task ? NULL : transport_for(&line, choose_timeout(verb, &line), &arena, status);
+    double timeout = choose_timeout(verb, &line);
+    timeout += timeout > 0 && verb->task_times_out ? TIME_TO_EXPLAIN_SECONDS : 0;
+    Transport *transport = verb->needs_no_task ? NULL : transport_for(&line, timeout, &arena, status);
     if (!transport && !verb->needs_no_task)
         return !line.host && status->code == STATUS_INVALID_ARGUMENT ? EXIT_USAGE : exit_status_for(verb, status->code);
     return dispatch(verb, &line, transport, &arena, status) < 0 ? exit_status_for(verb, status->code) : EXIT_DONE;

@@ -58,7 +58,7 @@ static int explain_absence(const BusTransport *transport, Status *status) {
 static int explain(const BusTransport *transport, const Method *method, const sd_bus_error *error, Status *status) {
     StatusCode code = bus_error_code(error->name);
     const char *text = error->message ?: error->name;
-    if (code && code != STATUS_UNAVAILABLE)
+    if (code && (code != STATUS_UNAVAILABLE || g_str_has_prefix(text, "Cannot reach ")))
         return status_set(status, code, "%s", text);
     if (sd_bus_error_has_name(error, SD_BUS_ERROR_ACCESS_DENIED))
         return status_set(status, STATUS_PERMISSION_DENIED, BUS_REFUSAL);

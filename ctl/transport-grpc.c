@@ -64,6 +64,8 @@ static gpr_timespec deadline_after(double seconds) {
 static int explain(const GrpcTransport *transport, const Method *method, StatusCode code, grpc_slice details,
                    Status *status) {
     g_autofree char *text = g_strndup((const char *)GRPC_SLICE_START_PTR(details), GRPC_SLICE_LENGTH(details));
+    if (code == STATUS_UNAVAILABLE && text && g_str_has_prefix(text, "Cannot reach ")) /* Another task. */
+        return status_set(status, code, "%s", text);
     /* A server that dislikes the handshake only hangs up. */
     if (code == STATUS_UNAVAILABLE &&
         (strstr(text, "Socket closed") || strstr(text, "reset by peer") || strstr(text, "andshake")))
@@ -73,7 +75,7 @@ static int explain(const GrpcTransport *transport, const Method *method, StatusC
                               : "a TLS port needs --tls-ca, --tls-cert and --tls-key");
     if (code == STATUS_UNAVAILABLE)
         return status_set(status, code, "Cannot reach %s: %s", transport->host, text);
-    if (code == STATUS_DEADLINE_EXCEEDED && transport->timeout_seconds > 0)
+    if (code == STATUS_DEADLINE_EXCEEDED && transport->timeout_seconds > 0 && g_strcmp0(text, "Deadline Exceeded") == 0)
         return status_set(status, code, "%s did not answer within %g s (--timeout)", transport->host,
                           transport->timeout_seconds);
     if (code == STATUS_UNIMPLEMENTED && !*text)

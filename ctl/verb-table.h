@@ -11,6 +11,7 @@ typedef struct Verb {
     OptionSet needs_one_of; /* Of those. */
     bool changes;           /* Otherwise it only looks. */
     bool may_take_long;     /* No timeout unless the user sets one. */
+    bool task_times_out;    /* The task is told the timeout, and can say what it was waiting for. */
     bool needs_no_task;
     const char *only_key; /* Printed alone instead of a table, for $(flowctl ...). */
 } Verb;

@@ -12,6 +12,7 @@ typedef struct Invocation {
     size_t n_arguments;
     Transport *transport;
     Arena *arena;
+    double timeout_seconds; /* 0 for none. */
     /* What the verb leaves to be printed. It may do so even if it then fails. */
     json_t *result;
 } Invocation;
@@ -32,3 +33,6 @@ VerbHandler verb_session_create, verb_session_close, verb_session_reset, verb_se
 VerbHandler verb_context_list, verb_context_show, verb_context_close;
 VerbHandler verb_container_dump, verb_container_reset, verb_step_list, verb_step_show, verb_step_cancel;
 VerbHandler verb_device_list, verb_top, verb_trace, verb_collective_list, verb_collective_show;
+VerbHandler verb_barrier_list, verb_barrier_show, verb_barrier_wait, verb_barrier_cancel, verb_task_list,
+    verb_task_reset;
+VerbHandler verb_key_get, verb_key_put, verb_key_increment, verb_key_list, verb_key_delete;

@@ -26,6 +26,8 @@ daemon_sources = \
 	daemon/control/container-reports.c \
 	daemon/control/context-reports.c \
 	daemon/control/control.c daemon/control/control.h \
+	daemon/control/group-relay.c \
+	daemon/control/group-reports.c \
 	daemon/control/profile-report.c \
 	daemon/control/reports.c daemon/control/reports.h \
 	daemon/control/session-reports.c \

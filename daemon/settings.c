@@ -63,6 +63,8 @@ static const Setting table[] = {
      0, INT32_MAX},
     {"soft-placement", SETTING_FLAG, AT(session.soft_placement), NULL, "Turn on allow_soft_placement for all sessions"},
     {"isolate-sessions", SETTING_FLAG, AT(session.isolate), NULL, "Turn on isolate_session_state for all sessions"},
+    {"leader", SETTING_TEXT, AT(coordination.leader), "JOB-INDEX",
+     "The task that all register with (default: ps-0, else chief)"},
     {"jax-processes", SETTING_INTEGER, AT(coordination.jax_processes), "N", "Coordinate a JAX job of N processes", 1,
      100000},
     {"coordinated-jobs", SETTING_LIST, AT(coordination.jobs), "JOBS",

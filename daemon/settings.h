@@ -6,6 +6,7 @@
 #include "daemon/rpc/tls.h"
 
 typedef struct CoordinationSettings {
+    char *leader;
     int64_t jax_processes;
     char **jobs;
     double heartbeat_timeout;

@@ -13,8 +13,8 @@ flowctl - inspect and control a flowd task
 *flowctl* talks to one *flowd*(8) task: by default to an instance on this host,
 over the system bus, and with *--host* to any task, over gRPC on the port that
 TensorFlow programs use. Output and errors are the same either way. *status*,
-*device list* and the *step* commands cover the whole cluster, since the task
-asks the others; it waits one second for each.
+*device list*, *task list*, *barrier list* and *show*, and the *step* commands cover
+the whole cluster, since the task asks the others; it waits one second for each.
 
 The task admits *flowctl* by the same rules as TensorFlow programs, so on its
 own host root, its own user and the group *flowd*. On the bus other users may
@@ -70,6 +70,31 @@ protocol, so with *--host* they also work on TensorFlow's own server.
 	flowd has heard from it. Until a group has formed its members are not
 	known, so the other tasks of the same jobs are listed instead. Put *--*
 	before a negative key.
+
+*barrier list* [*--group* _GROUP_]
+	List the open barriers of all groups (see *GROUPS*), with the time left and the
+	first tasks that are missing. Then the 32 rounds of each group that ended last,
+	with their slowest task: the last to arrive, or those that never did. A leader
+	forgets those when it restarts. flowd:all-tasks and flowd:shutdown are where a
+	job's processes wait for each other at its start and its end.
+
+*barrier show* _BARRIER_ [*--group* _GROUP_]
+	Show the barrier's open round, or else its last: who is missing and when each
+	was last heard from, and who arrived, how long after the first.
+
+*kv get* _KEY_ [*--wait*] [*--file* _FILE_] [*--group* _GROUP_]
+	Print the key's value and a newline, escaped only on a terminal, or save exactly
+	the value in _FILE_. With *--wait*, wait until the key is set.
+
+*kv list* [_DIRECTORY_] [*--group* _GROUP_]
+	List all keys, or those beneath _DIRECTORY_/, with the values that have at
+	most 256 bytes.
+
+*task list* [*--group* _GROUP_]
+	List the tasks of all groups as *connected*, *registering* (it waits to be let
+	in), *failed* or *disconnected*, and when each was last heard from. A stock task
+	is always disconnected in the cluster's group. "Trouble" says why the task that
+	*flowctl* talks to is not registered.
 
 *device list*
 	List the devices of all tasks.
@@ -128,6 +153,32 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 	End a step on all its tasks. Its client gets CANCELLED, and updates that the
 	step has made stay. The task logs who asked.
 
+*barrier wait* _BARRIER_ [*--tasks* _TASKS_]
+	Arrive as the task that *flowctl* talks to, and wait until all tasks of the
+	cluster have, or those in _TASKS_: jobs, or tasks as _JOB_-_INDEX_, with commas
+	between them. All callers must name the same tasks. When the *--timeout* of any
+	of them passes, all fail with status 6 and the names of the missing. A wait that
+	is interrupted no longer counts. Once a round has ended, the name can be used again.
+
+*barrier cancel* _BARRIER_ [*--group* _GROUP_]
+	Fail all who wait at the barrier. The task logs who asked.
+
+*kv put* _KEY_ [_VALUE_] [*--file* _FILE_] [*--overwrite*]
+	Set the key to _VALUE_ or to the contents of _FILE_, of at most 256 MiB. Without
+	*--overwrite* it fails if the key exists, so exactly one of several callers wins.
+
+*kv increment* _KEY_ [_AMOUNT_]
+	Add _AMOUNT_, by default 1, to a decimal value, or to 0 if there is none, and
+	print the sum. Put *--* before a negative amount.
+
+*kv delete* _KEY_
+	Remove the key and all beneath _KEY_/, if there are any.
+
+*task reset* _TASK_ [*--group* _GROUP_]
+	Disconnect a task and forget its failure, so that any process may take its
+	place. _TASK_ is _JOB_-_INDEX_, or a JAX process's number. A live flowd rejoins
+	at once, but a job's process fails at its next heartbeat. The task logs who asked.
+
 *session create* *--graph* _FILE_
 	Open a session and print its handle. _FILE_ is a binary GraphDef, as
 	*tf.io.write_graph*(..., as_text=False) writes. The session stays open until
@@ -164,6 +215,18 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 	Discard the variables and queues in this container, or in the default one, on
 	this task alone. Sessions stay open. The task logs who asked.
 
+# GROUPS
+
+Barriers, keys and tasks belong to a group. *cluster* is that of the flowds, kept
+by *flowd*'s *--leader*. *jax* and *tensorflow* are the jobs that a flowd
+coordinates. Without *--group*, *barrier list*, *barrier show* and *task list* cover
+all groups, and the other commands mean *cluster*. Those reach a job's group if
+the task that *flowctl* talks to leads it, or else the cluster's leader does.
+
+Calls about the cluster's group wait, until *--timeout*, for a leader that is down.
+They carry on across its restart, and no change is lost or made twice. That does not
+hold for a *flowctl* that talks to the leader itself, which ends with status 3.
+
 # OPTIONS
 
 *-i*, *--instance* _JOB_*-*_INDEX_
@@ -184,8 +247,9 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 
 *--timeout* _SECONDS_
 	Give up on a call after this long; 0 means never. The default is never for
-	*session create*, *session run* and *container dump*, and otherwise 30, plus the
-	time that *top* or *trace* may watch. An attempt to connect is given 5 seconds.
+	*session create*, *session run*, *container dump*, *barrier wait* and
+	*kv get --wait*, and otherwise 30, plus the time
+	that *top* or *trace* may watch. An attempt to connect is given 5 seconds.
 
 *-y*, *--yes*
 	Do not ask before cancelling, closing or resetting.
@@ -199,7 +263,7 @@ Those that cancel, close or reset ask first if standard input is a terminal.
 *--complete* _WORD_...
 	As the first argument: print what the last word could become. The bash and zsh
 	completions use it, and so offer instances, sessions, steps, containers,
-	variables and signatures too.
+	variables, signatures, barriers, keys and tasks too.
 
 ## Options of session run
 
@@ -282,7 +346,7 @@ byte other than a letter, a digit, \_ or -, and a digit at the start, is spelt
 
 Errors are named after gRPC's codes, as in org.flowd.Error.NotFound. Every user
 may read the properties, receive the signals, and call *GetStatus* and
-*ListTasks*. A step ends when its caller leaves the bus.
+*ListTasks*. A step or a wait ends when its caller leaves the bus.
 
 # EXIT STATUS
 
@@ -297,11 +361,11 @@ may read the properties, receive the signals, and call *GetStatus* and
 	The command line is wrong, or does not say which of several instances is meant.
 
 *3*
-	The task cannot be reached, or is stopping.
+	The task or its leader cannot be reached, or is stopping.
 
 *4*
-	A session, context, step, container, variable, node, op, model or signature does not
-	exist.
+	A session, context, step, container, variable, node, op, model, signature, barrier,
+	key or task does not exist.
 
 *5*
 	The task refuses this caller or this request.
@@ -326,6 +390,14 @@ TASK                          NODE                 WAITS FOR
 /job:worker/replica:0/task:0  edge_1_squared/recv  tensor 'edge_1_squared' from /job:ps/replica:0/task:0/device:CPU:0
 /job:ps/replica:0/task:0      edge_0_take/recv     tensor 'edge_0_take' from /job:ps/replica:0/task:1/device:CPU:0
 /job:ps/replica:0/task:1      take                 elements in queue 'batches'
+```
+
+Let a script on each worker wait for data that one of them prepares:
+
+```
+$ flowctl kv put claim $HOSTNAME && prepare && flowctl kv put data /mnt/set-7
+$ train $(flowctl kv get --wait data)
+$ flowctl barrier wait trained --tasks worker --timeout 600
 ```
 
 Read a property without *flowctl*:

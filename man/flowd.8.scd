@@ -71,7 +71,7 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	flowd's own directory, which graphs cannot reach. It is locked, so each task
 	needs its own. The default is beneath $XDG_STATE_HOME/flowd, and in the
 	service /var/lib/flowd/_JOB_-_INDEX_. If it cannot be made, the task runs
-	without one, and cannot coordinate a job.
+	without one, and cannot be a leader.
 
 *--listen* _HOST_
 	Listen on this address instead of the one in the task's cluster entry, on
@@ -108,7 +108,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 
 *--peer-timeout* _SECONDS_
 	Fail the steps that wait on another task once that has answered nothing, not
-	even a health check, for this long. The default is 60.
+	even a health check, for this long. The default is 60. Once the leader has
+	declared that task dead, 2 seconds are enough.
 
 *--collective-leader* _JOB_-_INDEX_
 	The task that forms the groups of collective ops. All tasks must name the
@@ -148,21 +149,33 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 *--isolate-sessions*
 	Turn on isolate_session_state for all sessions.
 
+*--leader* _JOB_-_INDEX_
+	The task that every flowd of the cluster registers with, and that keeps the
+	keys and barriers of *flowctl*(1). All tasks must name the same one. The default
+	is ps-0, else chief-0, else worker-0, else the first task of the first job by name.
+
 *--jax-processes* _N_
 	Coordinate a JAX job of _N_ processes. See *COORDINATION*.
 
 *--coordinated-jobs* _JOBS_
 	The jobs of the cluster whose tasks make up a TensorFlow job that has this
-	task as its coordination leader. The default is chief,worker.
+	task as its coordination leader. The default is chief,worker. A client that
+	connects to the cluster, as ParameterServerStrategy does, brings its own list
+	and time-out.
 
 *--heartbeat-timeout* _SECONDS_
 	Fail a coordinated task that is silent for this long. It must exceed half of
-	the time-out that the task itself uses. The default is 100.
+	the time-out that the task itself uses. The default is 100. For the cluster's
+	flowds the leader uses this or *--peer-timeout*, whichever is shorter.
 
 *--recoverable-tasks*
 	Let a coordinated task fail and rejoin without failing the others.
 
 # COORDINATION
+
+Every flowd registers with the cluster's *--leader* and sends it heartbeats. They
+may start in any order, rejoin by themselves, and keep serving while the leader is
+down or is not flowd. *flowctl task list* shows them.
 
 flowd can be the coordinator of one JAX job and of one multi-client TensorFlow
 job. Give JAX flowd's address as the coordinator's, and set

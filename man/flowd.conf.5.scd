@@ -61,6 +61,7 @@ These take a restart:
 - *isa*
 - *isolate-sessions*
 - *jax-processes*
+- *leader*
 - *listen*
 - *memory-limit*
 - *metrics*

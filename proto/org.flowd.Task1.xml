@@ -109,6 +109,66 @@
       <arg type="i" name="steps" direction="out"/>
       <arg type="a(ssssxx)" name="spans" direction="out"/>
     </method>
+    <method name="ListBarriers">
+      <arg type="s" name="group" direction="in"/>
+      <arg type="a(ssxiidds)" name="open" direction="out"/>
+      <arg type="a(ssxsiidds)" name="recent" direction="out"/>
+      <arg type="as" name="unseen_tasks" direction="out"/>
+    </method>
+    <method name="GetBarrier">
+      <arg type="s" name="id" direction="in"/>
+      <arg type="s" name="group" direction="in"/>
+      <arg type="s" name="group" direction="out"/>
+      <arg type="s" name="id" direction="out"/>
+      <arg type="x" name="round" direction="out"/>
+      <arg type="s" name="state" direction="out"/>
+      <arg type="s" name="cause" direction="out"/>
+      <arg type="d" name="seconds" direction="out"/>
+      <arg type="d" name="left_seconds" direction="out"/>
+      <arg type="a(ssd)" name="missing" direction="out"/>
+      <arg type="a(sdd)" name="arrived" direction="out"/>
+    </method>
+    <method name="ListMembers">
+      <arg type="s" name="group" direction="in"/>
+      <arg type="s" name="leader" direction="out"/>
+      <arg type="s" name="trouble" direction="out"/>
+      <arg type="a(sssdss)" name="tasks" direction="out"/>
+      <arg type="as" name="unseen_tasks" direction="out"/>
+    </method>
+    <method name="GetKey">
+      <arg type="s" name="key" direction="in"/>
+      <arg type="s" name="group" direction="in"/>
+      <arg type="b" name="wait" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+      <arg type="ay" name="value" direction="out"/>
+    </method>
+    <method name="ListKeys">
+      <arg type="s" name="directory" direction="in"/>
+      <arg type="s" name="group" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+      <arg type="a(sxay)" name="keys" direction="out"/>
+    </method>
+    <method name="WaitAtBarrier">
+      <arg type="s" name="id" direction="in"/>
+      <arg type="as" name="tasks" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+    </method>
+    <method name="PutKey">
+      <arg type="s" name="key" direction="in"/>
+      <arg type="ay" name="value" direction="in"/>
+      <arg type="b" name="overwrite" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+    </method>
+    <method name="IncrementKey">
+      <arg type="s" name="key" direction="in"/>
+      <arg type="x" name="amount" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+      <arg type="ay" name="value" direction="out"/>
+    </method>
+    <method name="DeleteKey">
+      <arg type="s" name="key" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+    </method>
     <method name="ResetContainer">
       <arg type="s" name="name" direction="in"/>
     </method>
@@ -117,6 +177,16 @@
     </method>
     <method name="CancelStep">
       <arg type="s" name="id" direction="in"/>
+    </method>
+    <method name="CancelBarrier">
+      <arg type="s" name="name" direction="in"/>
+      <arg type="s" name="group" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
+    </method>
+    <method name="ResetMember">
+      <arg type="s" name="name" direction="in"/>
+      <arg type="s" name="group" direction="in"/>
+      <arg type="d" name="seconds" direction="in"/>
     </method>
     <method name="CreateSession">
       <arg type="ay" name="graph_def" direction="in"/>
@@ -163,7 +233,7 @@
       <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false"/>
     </property>
     <property name="Sessions" type="i" access="read">
-  </property>
+    </property>
     <property name="WorkerSessions" type="i" access="read">
       <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false"/>
     </property>
@@ -171,7 +241,7 @@
       <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false"/>
     </property>
     <property name="FailedSteps" type="x" access="read">
-  </property>
+    </property>
     <property name="WaitingFor" type="a(sssd)" access="read">
       <annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="false"/>
     </property>
@@ -179,7 +249,7 @@
       <arg type="x" name="count"/>
     </signal>
     <signal name="Stopping">
-  </signal>
+    </signal>
   </interface>
   <interface name="org.flowd.Packed1">
     <method name="GetStatus">
@@ -250,6 +320,42 @@
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
     </method>
+    <method name="ListBarriers">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="GetBarrier">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="ListMembers">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="GetKey">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="ListKeys">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="WaitAtBarrier">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="PutKey">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="IncrementKey">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="DeleteKey">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
     <method name="ResetContainer">
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
@@ -259,6 +365,14 @@
       <arg type="v" name="response" direction="out"/>
     </method>
     <method name="CancelStep">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="CancelBarrier">
+      <arg type="v" name="request" direction="in"/>
+      <arg type="v" name="response" direction="out"/>
+    </method>
+    <method name="ResetMember">
       <arg type="v" name="request" direction="in"/>
       <arg type="v" name="response" direction="out"/>
     </method>

@@ -31,6 +31,7 @@ static char type_code(const ProtobufCFieldDescriptor *field) {
     case PROTOBUF_C_TYPE_DOUBLE: return SD_BUS_TYPE_DOUBLE;
     case PROTOBUF_C_TYPE_BOOL: return SD_BUS_TYPE_BOOLEAN;
     case PROTOBUF_C_TYPE_STRING: return SD_BUS_TYPE_STRING;
+    case PROTOBUF_C_TYPE_BYTES: return SD_BUS_TYPE_ARRAY;
     case PROTOBUF_C_TYPE_MESSAGE:
         return g_str_equal(nested->package_name, "flowd") || nested == &named_tensor_proto__descriptor
                    ? SD_BUS_TYPE_STRUCT
@@ -93,6 +94,11 @@ static int write_serialised(Writer *writer, const ProtobufCMessage *message) {
     return 0;
 }
 
+static int write_bytes(Writer *writer, ProtobufCBinaryData bytes) {
+    CHECK(make_room(writer, bytes.len));
+    return sd_bus_message_append_array(writer->out, SD_BUS_TYPE_BYTE, bytes.data, bytes.len);
+}
+
 static int write_fields(Writer *writer, Arguments arguments, const ProtobufCMessage *message);
 
 /* One that is not set shows its defaults. */
@@ -112,6 +118,8 @@ static int write_struct(Writer *writer, Arguments members, const ProtobufCMessag
 static int write_value(Writer *writer, const ProtobufCFieldDescriptor *field, const void *values, size_t index) {
     char code = type_code(field);
     CHECK(make_room(writer, 0));
+    if (field->type == PROTOBUF_C_TYPE_BYTES)
+        return write_bytes(writer, ((const ProtobufCBinaryData *)values)[index]);
     switch (code) {
     case SD_BUS_TYPE_STRING: return write_string(writer, ((const char *const *)values)[index]);
     case SD_BUS_TYPE_ARRAY: return write_serialised(writer, ((const void *const *)values)[index]);

@@ -187,6 +187,15 @@ const ClusterTask *cluster_task(const Cluster *cluster, const char *job_name, in
     return NULL;
 }
 
+const ClusterTask *cluster_find_task(const Cluster *cluster, const char *name) {
+    const ClusterTask *task = g_hash_table_lookup(cluster->tasks_by_name, name);
+    const char *dash = strrchr(name, '-');
+    if (task || !dash)
+        return task;
+    g_autofree char *full = g_strdup_printf("/job:%.*s/replica:0/task:%s", (int)(dash - name), name, dash + 1);
+    return g_hash_table_lookup(cluster->tasks_by_name, full);
+}
+
 GPtrArray *cluster_tasks(const Cluster *cluster) {
     GPtrArray *tasks = g_ptr_array_new();
     for (size_t i = 0; i < cluster->jobs->len; i++)

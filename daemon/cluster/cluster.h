@@ -38,5 +38,8 @@ bool cluster_equal(const Cluster *a, const Cluster *b);
 const ClusterJob *cluster_job(const Cluster *cluster, const char *name, Status *status);
 const ClusterTask *cluster_task(const Cluster *cluster, const char *job, int64_t index, Status *status);
 
+/* `name` is JOB-INDEX or a task's full name. NULL if there is none. */
+const ClusterTask *cluster_find_task(const Cluster *cluster, const char *name);
+
 /* All the tasks, in the order of their jobs and indices. */
 GPtrArray *cluster_tasks(const Cluster *cluster);

@@ -48,13 +48,7 @@ Manager *collectives_manager(Collectives *collectives) {
 }
 
 static const ClusterTask *named_leader(const Cluster *cluster, const char *setting, Status *status) {
-    const ClusterTask *task = g_hash_table_lookup(cluster->tasks_by_name, setting);
-    const char *dash = strrchr(setting, '-');
-    if (!task && dash) {
-        g_autofree char *name =
-            g_strdup_printf("/job:%.*s/replica:0/task:%s", (int)(dash - setting), setting, dash + 1);
-        task = g_hash_table_lookup(cluster->tasks_by_name, name);
-    }
+    const ClusterTask *task = cluster_find_task(cluster, setting);
     if (!task)
         status_invalid(status, "--collective-leader: the cluster has no task '%s'. Give JOB-INDEX, as in worker-0.",
                        setting);

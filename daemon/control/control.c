@@ -6,9 +6,10 @@ static int serve(void *control, RpcCall *call, const void *request, Status *stat
     const ControlMethod *method = rpc_method(call)->detail;
     Query query = {control, call, rpc_arena(call), status};
     void *response = proto_alloc(query.arena, method->response_type, status);
-    if (!response || method->report(&query, request, response) < 0 || status->code)
+    int result = response ? method->report(&query, request, response) : -1;
+    if (result < 0 || status->code)
         return -1;
-    return rpc_reply(call, response);
+    return result == REPORT_LATER ? 0 : rpc_reply(call, response);
 }
 
 // clang-format off
@@ -38,10 +39,23 @@ const RpcMethod control_methods[] = {
     METHOD("ListCollectiveParts", empty, collective_parts, report_collective_parts, FOR_PEERS),
     METHOD("Profile", profile_request, profile, report_profile),
     METHOD("Trace", trace_request, timeline, report_trace),
+    METHOD("ListBarriers", group_request, barrier_list, report_barriers),
+    METHOD("GetBarrier", barrier_request, barrier_detail, report_barrier),
+    METHOD("ListMembers", group_request, member_list, report_members),
+    METHOD("DescribeGroups", group_question, group_parts, report_group_parts, FOR_PEERS),
+    METHOD("GetKey", get_key_request, key_content, get_key),
+    METHOD("ListKeys", list_keys_request, key_list, list_keys),
+    /* These take part in the cluster's group. */
+    METHOD("WaitAtBarrier", wait_at_barrier_request, empty, wait_at_barrier),
+    METHOD("PutKey", put_key_request, empty, put_key),
+    METHOD("IncrementKey", increment_key_request, key_content, increment_key),
+    METHOD("DeleteKey", delete_key_request, empty, delete_key),
     /* These change something, and log who asked. */
     METHOD("ResetContainer", container_request, empty, reset_container),
     METHOD("CloseContext", session_request, empty, close_context),
     METHOD("CancelStep", step_request, empty, cancel_step),
     METHOD("CancelStepPart", step_request, empty, cancel_step_part, FOR_PEERS),
+    METHOD("CancelBarrier", group_order, empty, cancel_barrier),
+    METHOD("ResetMember", group_order, empty, reset_member),
     {0},
 };

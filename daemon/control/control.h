@@ -6,6 +6,9 @@
 #include "daemon/master/master.h"
 #include "daemon/worker/worker-session.h"
 
+typedef struct Leader Leader;
+typedef struct ClusterMembership ClusterMembership;
+
 typedef struct Control {
     Task *task;
     Master *master;
@@ -14,6 +17,8 @@ typedef struct Control {
     char **listening;
     int threads;
     int64_t started_at;
+    Leader *leader;
+    ClusterMembership *membership;
 } Control;
 
 typedef struct Query {
@@ -24,7 +29,8 @@ typedef struct Query {
 } Query;
 
 /* The response comes initialised, and all that it points to must last as long as the arena. A report has failed if it
- * returns -1 or leaves an error in the status. */
+ * returns -1 or leaves an error in the status. One that returns REPORT_LATER answers the call itself. */
+#define REPORT_LATER 1
 typedef int Report(const Query *query, const void *request, void *response);
 
 typedef enum Audience {

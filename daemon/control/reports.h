@@ -9,6 +9,14 @@ Report report_containers, report_container, report_variable, reset_container;
 Report report_contexts, report_context, close_context;
 Report report_steps, report_step, cancel_step, report_step_parts, cancel_step_part, report_profile, report_trace;
 Report report_collectives, report_collective, report_collective_parts;
+Report report_barriers, report_barrier, report_members, report_group_parts, wait_at_barrier, cancel_barrier,
+    reset_member;
+Report get_key, list_keys, put_key, increment_key, delete_key;
+
+/* A longer time-out is none. */
+#define BARRIER_SECONDS_MAX 1e9
+/* The name may be empty. */
+int check_group_name(const char *group, Status *status);
 
 /* Appends an initialised message to a repeated field, and returns it. */
 #define REPORT_ADD(query, message, field, name) \

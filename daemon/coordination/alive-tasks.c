@@ -32,7 +32,7 @@ static void try_to_finish(Group *group, AliveRound *round) {
             return;
         g_array_append_val(alive, task);
     }
-    group_answer_all(group, &round->waiters, &(Answer){.tasks = alive});
+    group_answer_all(group, &round->waiters, &(Reply){.tasks = alive, .serial = ++group->n_alive_answers});
     round_remove(group, round);
 }
 

@@ -3,19 +3,32 @@
 
 #include "daemon/coordination/group-internal.h"
 
-#define BARRIER_TYPE "(xxbis@ai)" /* Counter, time-out, open, the outcome's code and message, tasks. */
-#define BARRIER_STORED_TYPE "(xxbisai)"
-#define ARRIVAL_TYPE "(si)" /* Barrier and task. */
+#define BARRIER_TYPE "(xxxbis@ai)" /* Counter, time-out, beginning, open, the outcome's code and message, tasks. */
+#define BARRIER_STORED_TYPE "(xxxbisai)"
+#define ARRIVAL_TYPE "(sixx)" /* Barrier, task, time and request. */
 #define TIMEOUT_MAX (INT64_MAX / 2)
 
 typedef struct Barrier {
     GArray *tasks;
-    int64_t counter, timeout, opened;
-    GHashTable *arrivals; /* From a task to its Waiters. NULL between rounds. */
+    int64_t counter, timeout, began;
+    int64_t opened;       /* Unlike `began`, it starts afresh with the leader. */
+    GHashTable *arrivals; /* From a task to its Seat. NULL between rounds. */
     GList open_link;
     Status outcome;
     char id[];
 } Barrier;
+
+typedef struct Seat {
+    Arrival arrival;
+    int64_t request;
+    Barrier *barrier;
+    Waiters waiters;
+} Seat;
+
+#define FOR_EACH_SEAT(seat, arrivals) \
+    GHashTableIter each; \
+    g_hash_table_iter_init(&each, arrivals); \
+    for (Seat * seat; g_hash_table_iter_next(&each, NULL, (void **)&(seat));)
 
 static void barrier_free(void *pointer) {
     Barrier *barrier = pointer;
@@ -33,13 +46,19 @@ static size_t barrier_bytes(const char *id, const GArray *tasks) {
     return strlen(id) + (tasks ? tasks->len * sizeof(int) : 0);
 }
 
+static void set_tasks(Group *group, Barrier *barrier, GArray *tasks) {
+    group->bytes += barrier_bytes("", tasks) - barrier_bytes("", barrier->tasks);
+    task_set_free(barrier->tasks);
+    barrier->tasks = tasks ? g_array_ref(tasks) : NULL;
+}
+
 static Barrier *barrier_add(Group *group, const char *id, GArray *tasks) {
     Barrier *barrier = g_malloc0(sizeof(Barrier) + strlen(id) + 1);
     g_stpcpy(barrier->id, id);
-    barrier->tasks = tasks ? g_array_ref(tasks) : NULL;
     barrier->open_link.data = barrier;
     g_hash_table_insert(group->barriers, barrier->id, barrier);
-    group->bytes += barrier_bytes(id, tasks);
+    group->bytes += strlen(id);
+    set_tasks(group, barrier, tasks);
     return barrier;
 }
 
@@ -51,8 +70,9 @@ static void save(Group *group, const Barrier *barrier) {
     const GArray *set = barrier->tasks;
     GVariant *tasks = g_variant_new_fixed_array(G_VARIANT_TYPE_INT32, set ? set->data : NULL, set ? set->len : 0, 4);
     record_save_fields(group, RECORD_BARRIER, barrier->id,
-                       g_variant_new(BARRIER_TYPE, barrier->counter, barrier->timeout, barrier->arrivals != NULL,
-                                     barrier->outcome.code, barrier->outcome.message ?: "", tasks));
+                       g_variant_new(BARRIER_TYPE, barrier->counter, barrier->timeout, barrier->began,
+                                     barrier->arrivals != NULL, barrier->outcome.code, barrier->outcome.message ?: "",
+                                     tasks));
 }
 
 /* The length keeps one id from being the prefix of another. */
@@ -67,13 +87,32 @@ static char *arrival_name(const Barrier *barrier, int task) {
 
 static void open_round(Group *group, Barrier *barrier) {
     barrier->opened = group->now;
+    group_expect(group, group->now + barrier->timeout);
     barrier->arrivals = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     status_clear(&barrier->outcome);
     g_queue_push_tail_link(&group->open_barriers, &barrier->open_link);
 }
 
-static Answer outcome_of(const Barrier *barrier) {
-    return (Answer){barrier->outcome.code ? &barrier->outcome : NULL, barrier->id, barrier->counter};
+static Reply outcome_of(const Barrier *barrier) {
+    return (Reply){barrier->outcome.code ? &barrier->outcome : NULL, barrier->id, barrier->counter};
+}
+
+static Round *describe_round(const Group *group, const Barrier *barrier) {
+    GArray *arrivals = g_array_new(FALSE, FALSE, sizeof(Arrival));
+    FOR_EACH_SEAT (seat, barrier->arrivals)
+        g_array_append_val(arrivals, seat->arrival);
+    Round *round = round_new(group, barrier->id, barrier->tasks, arrivals);
+    round->counter = barrier->counter;
+    round->began = barrier->began;
+    round->deadline = barrier->opened + barrier->timeout;
+    if (barrier->outcome.code)
+        status_copy(&round->outcome, &barrier->outcome);
+    return round;
+}
+
+void barriers_add_open_rounds(const Group *group, GPtrArray *rounds) {
+    for (GList *link = group->open_barriers.head; link; link = link->next)
+        g_ptr_array_add(rounds, describe_round(group, link->data));
 }
 
 /* Ends the round with `barrier->outcome`. */
@@ -81,6 +120,7 @@ static void finish(Group *group, Barrier *barrier) {
     bool is_shutdown = g_str_equal(barrier->id, SHUTDOWN_BARRIER);
     if (is_shutdown && barrier->outcome.code)
         status_format(&barrier->outcome, STATUS_INTERNAL, "Shutdown barrier has failed. %s", barrier->outcome.message);
+    rounds_add_recent(group, describe_round(group, barrier));
     g_autoptr(GHashTable) arrivals = g_steal_pointer(&barrier->arrivals);
     g_queue_unlink(&group->open_barriers, &barrier->open_link);
     g_autofree char *prefix = arrivals_prefix(barrier);
@@ -89,11 +129,12 @@ static void finish(Group *group, Barrier *barrier) {
     if (is_shutdown)
         members_finish_shutdown(group, &barrier->outcome);
 
-    Answer answer = outcome_of(barrier);
-    GHashTableIter each;
-    g_hash_table_iter_init(&each, arrivals);
-    for (void *waiters; g_hash_table_iter_next(&each, NULL, &waiters);)
-        group_answer_all(group, waiters, &answer);
+    Reply answer = outcome_of(barrier);
+    FOR_EACH_SEAT (seat, arrivals) {
+        if (seat->request)
+            group_add_receipt(group, seat->arrival.task, seat->request, &answer);
+        group_answer_all(group, &seat->waiters, &answer);
+    }
 }
 
 #define FAIL_ROUND(group, barrier, code, format, ...) \
@@ -128,22 +169,50 @@ static void fail_if_call_is_wrong(Group *group, Barrier *barrier, const BarrierC
         FAIL_ROUND(group, barrier, STATUS_INVALID_ARGUMENT, "was called by %s, which is not one of its tasks", caller);
 }
 
-static Waiters *add_arrival(Barrier *barrier, int task) {
-    Waiters *waiters = g_new0(Waiters, 1);
-    g_hash_table_insert(barrier->arrivals, GINT_TO_POINTER(task), waiters);
-    return waiters;
+static Seat *add_seat(Barrier *barrier, Arrival arrival) {
+    Seat *seat = g_memdup2(&(Seat){arrival, .barrier = barrier}, sizeof(Seat));
+    g_hash_table_insert(barrier->arrivals, GINT_TO_POINTER(arrival.task), seat);
+    return seat;
 }
 
-static void arrive(Group *group, Barrier *barrier, int task, Waiter *waiter) {
-    Waiters *waiters = g_hash_table_lookup(barrier->arrivals, GINT_TO_POINTER(task));
-    if (waiters) {
-        group_fail_all(group, waiters, STATUS_CANCELLED, "The task has called the barrier again");
-    } else {
-        waiters = add_arrival(barrier, task);
-        g_autofree char *name = arrival_name(barrier, task);
-        record_save_fields(group, RECORD_ARRIVAL, name, g_variant_new(ARRIVAL_TYPE, barrier->id, task));
+/* The barrier waits for the task to come again. */
+static void take_back_arrival(Group *group, Barrier *barrier, int task) {
+    Seat *seat = g_hash_table_lookup(barrier->arrivals, GINT_TO_POINTER(task));
+    if (!seat)
+        return;
+    group_fail_all(group, &seat->waiters, STATUS_ABORTED, "This process no longer takes part in the job");
+    bool is_abandoned = seat->request && g_hash_table_size(barrier->arrivals) == 1;
+    g_hash_table_remove(barrier->arrivals, GINT_TO_POINTER(task));
+    g_autofree char *name = arrival_name(barrier, task);
+    record_save(group, RECORD_ARRIVAL, name, NULL);
+    if (is_abandoned)
+        FAIL_ROUND(group, barrier, STATUS_CANCELLED, "was left by %s, the last that waited", group->names[task]);
+}
+
+static void on_request_withdrawn(Group *group, void *place) {
+    const Seat *seat = place;
+    take_back_arrival(group, seat->barrier, seat->arrival.task);
+}
+
+static void arrive(Group *group, Barrier *barrier, const BarrierCall *call, Waiter *waiter) {
+    Seat *seat = g_hash_table_lookup(barrier->arrivals, GINT_TO_POINTER(call->task));
+    if (seat)
+        group_fail_all(group, &seat->waiters, STATUS_CANCELLED, "The task has called the barrier again");
+    if (!seat || seat->request != call->request) {
+        seat = seat ?: add_seat(barrier, (Arrival){call->task, group->now});
+        seat->request = call->request;
+        g_autofree char *name = arrival_name(barrier, call->task);
+        record_save_fields(group, RECORD_ARRIVAL, name,
+                           g_variant_new(ARRIVAL_TYPE, barrier->id, call->task, seat->arrival.at, seat->request));
     }
-    group_hold(group, waiter, waiters);
+    if (call->request) {
+        barrier->timeout = MIN(barrier->timeout, group->now - barrier->opened + CLAMP(call->timeout, 0, TIMEOUT_MAX));
+        group_expect(group, barrier->opened + barrier->timeout);
+        waiter->withdrawn = on_request_withdrawn;
+        waiter->place = seat;
+    }
+    group->members[call->task].view.heard = group->now;
+    group_hold(group, waiter, &seat->waiters);
     if (g_hash_table_size(barrier->arrivals) == n_tasks(group, barrier))
         finish(group, barrier);
 }
@@ -166,7 +235,10 @@ static int join(Group *group, Barrier *barrier, const BarrierCall *call, GArray 
     TRY(group_check_room_to_wait(group, status));
     if (!barrier || (!barrier->arrivals && call->counter == barrier->counter + 1)) {
         barrier = barrier ?: barrier_add(group, call->id, tasks);
+        if (call->request)
+            set_tasks(group, barrier, tasks);
         barrier->counter = call->counter;
+        barrier->began = group->now;
         barrier->timeout = CLAMP(call->timeout, 0, TIMEOUT_MAX);
         open_round(group, barrier);
         save(group, barrier);
@@ -175,15 +247,15 @@ static int join(Group *group, Barrier *barrier, const BarrierCall *call, GArray 
         STATUS(error);
         status_set(&error, STATUS_INTERNAL, "The barrier %s was called with the counter %" PRId64 " after %" PRId64,
                    barrier->id, call->counter, barrier->counter);
-        group_answer(group, waiter, &(Answer){&error, barrier->id, barrier->counter});
+        group_answer(group, waiter, &(Reply){&error, barrier->id, barrier->counter});
         return 0;
     }
     if (barrier->arrivals)
         fail_if_call_is_wrong(group, barrier, call, tasks);
     if (barrier->arrivals) {
-        arrive(group, barrier, call->task, waiter);
+        arrive(group, barrier, call, waiter);
     } else {
-        Answer answer = outcome_of(barrier);
+        Reply answer = outcome_of(barrier);
         group_answer(group, waiter, &answer);
     }
     return 0;
@@ -205,11 +277,15 @@ static int check_id(const char *id, Status *status) {
 int group_barrier(Group *group, const BarrierCall *call, Waiter *waiter, Status *status) {
     TRY(check_id(call->id, status));
     g_autoptr(GArray) tasks = task_set_new(group, call->tasks);
+    /* No generation ever ends them, and their outcomes are in the receipts. */
+    if (call->request && g_hash_table_size(group->barriers) >= group->policy.limits.barriers)
+        barriers_drop(group, ENDED_BARRIERS);
     Barrier *barrier = g_hash_table_lookup(group->barriers, call->id);
     BarrierCall synced = *call;
+    synced.counter = call->request ? 0 : call->counter;
     if (!barrier)
         TRY(check_room_for_barrier(group, call->id, tasks, status));
-    else if (group->members[call->task].rejoined && call->counter == 0)
+    else if (call->request || (group->members[call->task].rejoined && call->counter == 0))
         synced.counter = barrier->counter + !barrier->arrivals;
     return join(group, barrier, &synced, tasks, waiter, status);
 }
@@ -229,15 +305,38 @@ int group_cancel_barrier(Group *group, const char *id, int64_t counter, int task
     return 0;
 }
 
-/* The barrier waits for the task's next process. */
-static void take_back_arrival(Group *group, Barrier *barrier, int task) {
-    Waiters *waiters = g_hash_table_lookup(barrier->arrivals, GINT_TO_POINTER(task));
-    if (!waiters)
-        return;
-    group_fail_all(group, waiters, STATUS_ABORTED, "This process no longer takes part in the job");
-    g_hash_table_remove(barrier->arrivals, GINT_TO_POINTER(task));
-    g_autofree char *name = arrival_name(barrier, task);
-    record_save(group, RECORD_ARRIVAL, name, NULL);
+int group_abort_barrier(Group *group, const char *id, const char *who, Status *status) {
+    TRY(check_id(id, status));
+    Barrier *barrier = g_hash_table_lookup(group->barriers, id);
+    if (!barrier || !barrier->arrivals)
+        return status_set(status, STATUS_NOT_FOUND, "Nobody is waiting at the barrier %s", id);
+    FAIL_ROUND(group, barrier, STATUS_CANCELLED, "was cancelled by %s", who);
+    return 0;
+}
+
+/* Unlike the end of a round, this has no consequences. */
+static void discard_round(Group *group, Barrier *barrier) {
+    FOR_EACH_SEAT (seat, barrier->arrivals)
+        group_fail_all(group, &seat->waiters, STATUS_ABORTED, "The barrier belongs to an earlier run");
+    g_queue_unlink(&group->open_barriers, &barrier->open_link);
+    g_autofree char *prefix = arrivals_prefix(barrier);
+    record_erase(group, RECORD_ARRIVAL, prefix);
+}
+
+void barriers_drop(Group *group, BarrierChoice choice) {
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, group->barriers);
+    for (Barrier *barrier; g_hash_table_iter_next(&each, NULL, (void **)&barrier);) {
+        if ((choice != ALL_BARRIERS && g_str_has_prefix(barrier->id, OWN_BARRIER_PREFIX)) ||
+            (choice == ENDED_BARRIERS && barrier->arrivals))
+            continue;
+        if (barrier->arrivals)
+            discard_round(group, barrier);
+        record_save(group, RECORD_BARRIER, barrier->id, NULL);
+        group->bytes -= barrier_bytes(barrier->id, barrier->tasks);
+        g_hash_table_iter_remove(&each);
+    }
+    g_queue_clear_full(&group->recent_rounds, object_unref);
 }
 
 /* A copy, since the end of the shutdown barrier ends others. */
@@ -265,7 +364,7 @@ static void time_out(Group *group, Barrier *barrier) {
     FOR_EACH_IN_SET (task, group, barrier->tasks)
         if (!g_hash_table_contains(barrier->arrivals, GINT_TO_POINTER(task)))
             g_array_append_val(missing, task);
-    g_autofree char *names = task_set_describe(group, missing);
+    g_autofree char *names = group_describe_tasks(group, missing, NAMES_IN_ERRORS);
     /* Programs match on the first words. */
     status_format(&barrier->outcome, STATUS_DEADLINE_EXCEEDED,
                   "Barrier timed out. Id: %s::%" PRId64 ". %u of %u tasks arrived within %g s. Missing: %s",
@@ -281,16 +380,18 @@ void barriers_expire(Group *group) {
         Barrier *barrier = link->data;
         if (barrier->arrivals && group->now - barrier->opened >= barrier->timeout)
             time_out(group, barrier);
+        else if (barrier->arrivals)
+            group_expect(group, barrier->opened + barrier->timeout);
     }
 }
 
 int barrier_restore(Group *group, const char *id, GBytes *value, Status *status) {
     g_autoptr(GVariant) fields = record_fields(value, BARRIER_STORED_TYPE), listed = NULL;
     g_autofree char *message = NULL;
-    int64_t counter, timeout;
+    int64_t counter, timeout, began;
     gboolean is_open;
     int code;
-    g_variant_get(fields, BARRIER_TYPE, &counter, &timeout, &is_open, &code, &message, &listed);
+    g_variant_get(fields, BARRIER_TYPE, &counter, &timeout, &began, &is_open, &code, &message, &listed);
     gsize count;
     const int *numbers = g_variant_get_fixed_array(listed, &count, sizeof(int));
     for (size_t i = 0; i < count; i++)
@@ -300,7 +401,8 @@ int barrier_restore(Group *group, const char *id, GBytes *value, Status *status)
         count ? g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(int)), numbers, count) : NULL;
     Barrier *barrier = barrier_add(group, id, tasks);
     barrier->counter = counter;
-    barrier->timeout = timeout;
+    barrier->timeout = CLAMP(timeout, 0, TIMEOUT_MAX);
+    barrier->began = began;
     if (is_open)
         open_round(group, barrier);
     else if (code)
@@ -312,10 +414,11 @@ int barrier_restore_arrival(Group *group, GBytes *value, Status *status) {
     g_autoptr(GVariant) fields = record_fields(value, ARRIVAL_TYPE);
     g_autofree char *id = NULL;
     int task;
-    g_variant_get(fields, ARRIVAL_TYPE, &id, &task);
+    int64_t at, request;
+    g_variant_get(fields, ARRIVAL_TYPE, &id, &task, &at, &request);
     Barrier *barrier = g_hash_table_lookup(group->barriers, id);
     if (!barrier || !barrier->arrivals || task < 0 || task >= group->size)
         return status_set(status, STATUS_DATA_LOSS, "An arrival at the barrier %s makes no sense", id);
-    add_arrival(barrier, task);
+    add_seat(barrier, (Arrival){task, at})->request = request;
     return 0;
 }

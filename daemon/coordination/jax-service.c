@@ -70,7 +70,7 @@ static int watch_tasks(LeaderCall *call, Group *group, const void *message, Stat
     return group_watch(group, request->version, &call->waiter, status);
 }
 
-static const void *respond_with_states(LeaderCall *call, const Answer *answer, Status *status) {
+static const void *describe_states(LeaderCall *call, const Reply *answer, Status *status) {
     Arena *arena = rpc_arena(call->rpc);
     const Group *group = call->front->group;
     JaxTaskStates *response = proto_new(arena, jax_task_states, status);
@@ -85,10 +85,13 @@ static const void *respond_with_states(LeaderCall *call, const Answer *answer, S
         state->state = member->state;
         state->incarnation = member->incarnation;
         state->error_code = member->error.code;
-        if (member->error.code && !(state->error_message = arena_printf(arena, status, "%s", member->error.message)))
-            return NULL;
+        state->error_message = member->error.message ?: "";
     }
     return response;
+}
+
+static const void *respond_with_states(LeaderCall *call, const Reply *answer, Status *status) {
+    return respond_shared(call, "states", describe_states, answer, status);
 }
 
 static int insert(LeaderCall *call, Group *group, const void *message, Status *status) {
@@ -141,7 +144,7 @@ static int alive_tasks(LeaderCall *call, Group *group, const void *message, Stat
     return group_alive_tasks(group, request->task, tasks, &call->waiter, status);
 }
 
-static const void *respond_with_alive(LeaderCall *call, const Answer *answer, Status *status) {
+static const void *describe_alive(LeaderCall *call, const Reply *answer, Status *status) {
     Arena *arena = rpc_arena(call->rpc);
     size_t count = answer->tasks->len;
     JaxAliveResponse *response = proto_new(arena, jax_alive_response, status);
@@ -154,6 +157,10 @@ static const void *respond_with_alive(LeaderCall *call, const Answer *answer, St
         response->incarnations[i] = group_task(call->front->group, response->tasks[i])->incarnation;
     }
     return response;
+}
+
+static const void *respond_with_alive(LeaderCall *call, const Reply *answer, Status *status) {
+    return respond_shared(call, "alive", describe_alive, answer, status);
 }
 
 #define METHOD(name, ...) LEADER_METHOD("/xla.coordination.CoordinationService/" name, __VA_ARGS__)
@@ -193,7 +200,7 @@ void jax_coordination_add(Leader *leader, RpcServer *server, const CoordinationS
     GroupPolicy policy = {(int64_t)(settings->heartbeat_timeout * G_USEC_PER_SEC), SHUTDOWN_TIMEOUT,
                           .register_together = true, settings->recoverable, group_default_limits};
     JaxFront *jax = g_new(JaxFront, 1);
-    *jax = (JaxFront){{"JAX", policy, roster}, (int)settings->jax_processes};
+    *jax = (JaxFront){{JAX_GROUP, policy, roster}, (int)settings->jax_processes};
     leader_add(leader, &jax->front);
-    rpc_server_add_service(server, methods, jax);
+    rpc_server_add_rare_service(server, methods, jax);
 }

@@ -36,6 +36,17 @@ static size_t entry_bytes(const KeyEntry *entry) {
     return entry ? strlen(entry->key) + g_bytes_get_size(entry->value) : 0;
 }
 
+static gboolean uncount(void *key, void *entry, void *group) {
+    ((Group *)group)->bytes -= entry_bytes(entry);
+    return FALSE;
+}
+
+void keys_drop(Group *group) {
+    record_erase(group, RECORD_KEY, "");
+    g_tree_foreach(group->keys, uncount, group);
+    g_tree_remove_all(group->keys);
+}
+
 static int check_key(const Group *group, const char *key, Status *status) {
     if (strlen(key) > group->policy.limits.key_bytes)
         return status_set(status, STATUS_RESOURCE_EXHAUSTED, "The key '%.60s...' is longer than the limit of %zu bytes",
@@ -82,7 +93,7 @@ static GBytes *put(Group *group, KeyEntry *entry, const char *key, const void *d
     record_save(group, RECORD_KEY, key, entry->value);
     PendingGets *gets = g_hash_table_lookup(group->gets, key);
     if (gets) {
-        group_answer_all(group, &gets->waiters, &(Answer){.value = entry->value});
+        group_answer_all(group, &gets->waiters, &(Reply){.value = entry->value});
         g_hash_table_remove(group->gets, key);
     }
     return entry->value;
@@ -132,7 +143,7 @@ int group_get(Group *group, const char *key, Waiter *waiter, Status *status) {
     g_autofree char *path = normalize(key);
     const KeyEntry *entry = g_tree_lookup(group->keys, path);
     if (entry) {
-        group_answer(group, waiter, &(Answer){.value = entry->value});
+        group_answer(group, waiter, &(Reply){.value = entry->value});
         return 0;
     }
     TRY(check_key(group, path, status));
@@ -149,13 +160,21 @@ int group_get(Group *group, const char *key, Waiter *waiter, Status *status) {
     return 0;
 }
 
-GPtrArray *group_list(Group *group, const char *directory) {
-    g_autofree char *path = normalize(directory), *prefix = g_strconcat(path, "/", NULL);
+static GPtrArray *entries_with_prefix(Group *group, const char *prefix) {
     GPtrArray *entries = g_ptr_array_new();
     for (GTreeNode *node = g_tree_lower_bound(group->keys, prefix);
          node && g_str_has_prefix(g_tree_node_key(node), prefix); node = g_tree_node_next(node))
         g_ptr_array_add(entries, g_tree_node_value(node));
     return entries;
+}
+
+GPtrArray *group_list(Group *group, const char *directory) {
+    g_autofree char *path = normalize(directory), *prefix = g_strconcat(path, "/", NULL);
+    return entries_with_prefix(group, prefix);
+}
+
+GPtrArray *group_list_all(Group *group) {
+    return entries_with_prefix(group, "");
 }
 
 void group_delete(Group *group, const char *key) {

@@ -7,7 +7,9 @@
 #include "daemon/log.h"
 #include "daemon/task/task.h"
 
-#define TICK_MS 100
+/* Looking for time-outs takes time in proportion to the tasks. */
+#define CHECK_INTERVAL_MIN (50 * G_TIME_SPAN_MILLISECOND)
+#define QUICK_TO_FREE 200000
 
 typedef STAILQ_HEAD(Calls, LeaderCall) Calls;
 
@@ -15,14 +17,21 @@ struct Leader {
     Store *store;
     GPtrArray *fronts;
     Job commit;
+    int64_t clock_offset;
 
     GMutex lock;
     GArray *changes;
     Calls answered; /* They leave when `changes` and the commit under way are stored. */
-    bool committing, ticking;
+    bool committing;
+    GSource *alarm;
+    int64_t alarm_at, checked_at;
     Status refusal;       /* For every call. */
     Status write_failure; /* Only for the thread that commits. */
 };
+
+#define FOR_EACH_GROUP(group, leader) \
+    for (size_t i = 0; i < (leader)->fronts->len; i++) \
+        for (Group *group = ((Front *)(leader)->fronts->pdata[i])->group; group; (group) = NULL)
 
 static void send_answers(Calls *calls, const Status *instead) {
     for (LeaderCall *call = STAILQ_FIRST(calls), *next; call; call = next) {
@@ -31,6 +40,8 @@ static void send_answers(Calls *calls, const Status *instead) {
             rpc_fail(call->rpc, instead);
         else if (call->error.code)
             rpc_fail_with_details(call->rpc, &call->error, call->details);
+        else if (call->packed)
+            rpc_reply_packed(call->rpc, call->packed);
         else if (call->response)
             rpc_reply(call->rpc, call->response);
         else
@@ -41,11 +52,8 @@ static void send_answers(Calls *calls, const Status *instead) {
 
 static void refuse_from_now_on(Leader *leader, const Status *reason) {
     status_copy(&leader->refusal, reason);
-    for (size_t i = 0; i < leader->fronts->len; i++) {
-        const Front *front = leader->fronts->pdata[i];
-        if (front->group)
-            group_stop(front->group, reason);
-    }
+    FOR_EACH_GROUP (group, leader)
+        group_stop(group, reason);
 }
 
 /* Memory is ahead of the file after a failure, so nothing more may be answered from it. */
@@ -77,24 +85,35 @@ static void commit_until_idle(Job *job) {
     g_mutex_unlock(&leader->lock);
 }
 
-static bool has_timeouts(const Leader *leader) {
-    for (size_t i = 0; i < leader->fronts->len; i++) {
-        const Front *front = leader->fronts->pdata[i];
-        if (front->group && group_has_timeouts(front->group))
-            return !leader->refusal.code;
-    }
-    return false;
+static gboolean on_alarm(void *context);
+
+static void set_alarm(Leader *leader) {
+    int64_t due = INT64_MAX;
+    FOR_EACH_GROUP (group, leader)
+        due = MIN(due, group_due(group));
+    due = MAX(due, leader->checked_at + CHECK_INTERVAL_MIN);
+    if (due >= leader->alarm_at || leader->refusal.code)
+        return;
+    timer_cancel(leader->alarm);
+    leader->alarm_at = due;
+    leader->alarm = timer_new((due - leader_now(leader)) / 1000 + 1, on_alarm, leader, NULL);
 }
 
-static gboolean tick(void *context);
+int64_t leader_now(const Leader *leader) {
+    return g_get_monotonic_time() + leader->clock_offset;
+}
 
-/* Sets in motion whatever was asked for under the lock. */
-static void unlock(Leader *leader) {
+Leader *leader_lock(Leader *leader) {
+    g_mutex_lock(&leader->lock);
+    int64_t now = leader_now(leader);
+    FOR_EACH_GROUP (group, leader)
+        group_set_time(group, now);
+    return leader;
+}
+
+void leader_unlock(Leader *leader) {
     Calls calls = STAILQ_HEAD_INITIALIZER(calls);
-    if (!leader->ticking && has_timeouts(leader)) {
-        leader->ticking = true;
-        g_source_unref(timer_new(TICK_MS, tick, leader, NULL));
-    }
+    set_alarm(leader);
     if (!leader->committing && leader->changes->len) {
         leader->committing = true;
         side_threads_post(&leader->commit);
@@ -105,19 +124,15 @@ static void unlock(Leader *leader) {
     send_answers(&calls, &(Status){0});
 }
 
-static gboolean tick(void *context) {
+static gboolean on_alarm(void *context) {
     Leader *leader = context;
-    g_mutex_lock(&leader->lock);
-    for (size_t i = 0; i < leader->fronts->len && !leader->refusal.code; i++) {
-        const Front *front = leader->fronts->pdata[i];
-        if (front->group) {
-            group_set_time(front->group, g_get_monotonic_time());
-            group_expire(front->group);
-        }
-    }
-    bool again = leader->ticking = has_timeouts(leader);
-    unlock(leader);
-    return again;
+    LEADER_LOCKED(leader);
+    leader->alarm_at = INT64_MAX;
+    leader->checked_at = leader_now(leader);
+    FOR_EACH_GROUP (group, leader)
+        if (!leader->refusal.code)
+            group_expire(group);
+    return G_SOURCE_REMOVE;
 }
 
 static void save(void *context, const char *name, GBytes *value) {
@@ -133,35 +148,40 @@ static void erase(void *context, const char *prefix) {
 }
 
 static void note(void *front, const char *text) {
-    log_info("Coordinating %s: %s", ((Front *)front)->name, text);
+    log_info("Leading the %s group: %s", ((Front *)front)->name, text);
 }
 
-static int need_group(Front *front, Status *status) {
+void front_make_group(Front *front, char **names) {
+    GroupHooks hooks = {front, random_id, save, erase, front->push_error, note};
+    front->group = group_new(names, &front->policy, &hooks, leader_now(front->leader));
+}
+
+int front_need_group(Front *front, Status *status) {
     if (front->group)
         return 0;
     char **names = front->roster(front, status);
     if (!names)
         return -1;
-    GroupHooks hooks = {front, random_id, save, erase, front->push_error, note};
-    front->group = group_new(names, &front->policy, &hooks, g_get_monotonic_time());
+    front_make_group(front, names);
     return 0;
 }
 
 static void call_destroy(Object *object) {
     LeaderCall *call = (LeaderCall *)object;
     status_clear(&call->error);
+    object_unref(call->packed);
     object_unref(call->rpc);
     g_free(call);
 }
 
-static void on_answer(Waiter *waiter, const Answer *answer) {
+static void on_answer(Waiter *waiter, const Reply *answer) {
     LeaderCall *call = container_of(waiter, LeaderCall, waiter);
     const LeaderMethod *method = leader_method(call);
     call->answered = true;
     if (answer->error) {
         status_copy(&call->error, answer->error);
         /* Without details, a registering agent tries again, as it should while flowd restarts. */
-        if (!call->front->leader->refusal.code)
+        if (!call->front->leader->refusal.code && !call->may_try_again)
             call->details = error_details(call, answer);
     } else if (method->respond) {
         call->response = method->respond(call, answer, &call->error);
@@ -171,20 +191,24 @@ static void on_answer(Waiter *waiter, const Answer *answer) {
 
 static void on_cancel(void *owner) {
     LeaderCall *call = owner;
-    g_mutex_lock(&call->front->leader->lock);
-    group_set_time(call->front->group, g_get_monotonic_time());
+    LEADER_LOCKED(call->front->leader);
     group_withdraw(call->front->group, &call->waiter);
-    unlock(call->front->leader);
+}
+
+int leader_check(const Leader *leader, Status *status) {
+    if (leader->refusal.code)
+        return status_copy(status, &leader->refusal);
+    if (!leader->store)
+        return status_set(status, STATUS_FAILED_PRECONDITION, "flowd needs a --state-dir to be a leader");
+    return 0;
 }
 
 static int start(LeaderCall *call, const void *request, Status *status) {
     Front *front = call->front;
-    if (front->leader->refusal.code)
-        return status_copy(status, &front->leader->refusal);
-    if (!front->leader->store)
-        return status_set(status, STATUS_FAILED_PRECONDITION, "flowd needs a --state-dir to coordinate a job");
-    TRY(need_group(front, status));
-    group_set_time(front->group, g_get_monotonic_time());
+    TRY(leader_check(front->leader, status));
+    if (front->serve)
+        return front->serve(call, request, status);
+    TRY(front_need_group(front, status));
     return leader_method(call)->start(call, front->group, request, status);
 }
 
@@ -192,14 +216,13 @@ int leader_handle(void *front, RpcCall *rpc, const void *request, Status *status
     _unref_ LeaderCall *call = g_new(LeaderCall, 1);
     /* The second reference goes with the answer. */
     *call = (LeaderCall){{2, call_destroy}, {on_answer}, front, object_ref(rpc)};
-    Leader *leader = call->front->leader;
-    g_mutex_lock(&leader->lock);
+    Leader *leader = leader_lock(call->front->leader);
     if (start(call, request, status) < 0)
-        on_answer(&call->waiter, &(Answer){status});
+        on_answer(&call->waiter, &(Reply){status});
     else if (!call->answered && !call->waiter.waiting)
-        on_answer(&call->waiter, &(Answer){0});
+        on_answer(&call->waiter, &(Reply){0});
     bool waits = call->waiter.waiting;
-    unlock(leader);
+    leader_unlock(leader);
     if (waits)
         rpc_on_cancel(rpc, on_cancel, call);
     return 0;
@@ -208,6 +231,7 @@ int leader_handle(void *front, RpcCall *rpc, const void *request, Status *status
 static void front_free(void *pointer) {
     Front *front = pointer;
     group_free(front->group);
+    g_hash_table_destroy(front->shared_responses);
     if (front->clear)
         front->clear(front);
     g_free(front);
@@ -218,6 +242,8 @@ Leader *leader_new(const char *state_dir) {
     leader->store = state_dir ? store_new(state_dir) : NULL;
     leader->fronts = g_ptr_array_new_with_free_func(front_free);
     leader->commit.run = commit_until_idle;
+    leader->clock_offset = g_get_real_time() - g_get_monotonic_time();
+    leader->alarm_at = INT64_MAX;
     leader->changes = changes_new();
     STAILQ_INIT(&leader->answered);
     return leader;
@@ -225,36 +251,49 @@ Leader *leader_new(const char *state_dir) {
 
 void leader_add(Leader *leader, Front *front) {
     front->leader = leader;
+    front->shared_responses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
     g_ptr_array_add(leader->fronts, front);
 }
 
+const GPtrArray *leader_fronts(const Leader *leader) {
+    return leader->fronts;
+}
+
+Front *leader_find(const Leader *leader, const char *name) {
+    for (size_t i = 0; i < leader->fronts->len; i++)
+        if (g_str_equal(((Front *)leader->fronts->pdata[i])->name, name))
+            return leader->fronts->pdata[i];
+    return NULL;
+}
+
 /* The records of a group that is not configured now stay in the file. */
-static int restore_record(void *context, const char *group, const char *name, GBytes *value, Status *status) {
-    const Leader *leader = context;
-    for (size_t i = 0; i < leader->fronts->len; i++) {
-        Front *front = leader->fronts->pdata[i];
-        STATUS(not_configured);
-        if (g_str_equal(front->name, group) && need_group(front, &not_configured) == 0)
-            return group_restore(front->group, name, value, status);
-    }
-    return 0;
+static int restore_record(void *leader, const char *group, const char *name, GBytes *value, Status *status) {
+    Front *front = leader_find(leader, group);
+    STATUS(not_configured);
+    return front && front_need_group(front, &not_configured) == 0 ? group_restore(front->group, name, value, status)
+                                                                  : 0;
 }
 
 int leader_restore(Leader *leader, Status *status) {
-    if (leader->store)
-        TRY(store_load(leader->store, restore_record, leader, status));
-    g_mutex_lock(&leader->lock);
-    unlock(leader);
-    return 0;
+    LEADER_LOCKED(leader);
+    return leader->store ? store_load(leader->store, restore_record, leader, status) : 0;
 }
 
 void leader_stop(Leader *leader, const Status *reason) {
-    g_mutex_lock(&leader->lock);
+    LEADER_LOCKED(leader);
     refuse_from_now_on(leader, reason);
-    unlock(leader);
+}
+
+bool leader_is_slow_to_free(Leader *leader) {
+    LEADER_LOCKED(leader);
+    size_t count = 0;
+    FOR_EACH_GROUP (group, leader)
+        count += group_count_contents(group);
+    return count > QUICK_TO_FREE;
 }
 
 void leader_free(Leader *leader) {
+    timer_cancel(leader->alarm);
     g_ptr_array_unref(leader->fronts);
     g_array_unref(leader->changes);
     store_free(leader->store);

@@ -6,7 +6,10 @@
 void member_set_state(Group *group, int task, MemberState state, const Status *error) {
     Member *member = &group->members[task];
     group->n_connected += (state == MEMBER_CONNECTED) - (member->view.state == MEMBER_CONNECTED);
+    group->failures_version += (state == MEMBER_ERROR) != (member->view.state == MEMBER_ERROR);
     member->view.state = state;
+    if (state == MEMBER_CONNECTED)
+        group_expect(group, group->now + group->policy.heartbeat_timeout);
     status_clear(&member->view.error);
     if (error)
         status_copy(&member->view.error, error);
@@ -19,9 +22,11 @@ void member_set_state(Group *group, int task, MemberState state, const Status *e
 void member_release(Group *group, int task, const char *what_happened) {
     Member *member = &group->members[task];
     if (member->view.state == MEMBER_ERROR)
-        group_answer_all(group, &member->poll, &(Answer){&member->view.error});
+        group_answer_all(group, &member->poll, &(Reply){&member->view.error});
     else /* The one code that an agent takes as harmless. */
         group_fail_all(group, &member->poll, STATUS_CANCELLED, "The task has disconnected");
+    g_autofree char *message = g_strdup_printf("%s %s", group->names[task], what_happened);
+    group_fail_all(group, &member->failure_watch, STATUS_FAILED_PRECONDITION, message);
     barriers_lose_task(group, task, what_happened);
 }
 
@@ -36,7 +41,7 @@ static void spread(Group *group, int source, bool reported, const Status *error)
         if (LIST_EMPTY(&member->poll) && LIST_EMPTY(&member->newcomer.call) && member->view.state == MEMBER_CONNECTED &&
             group->hooks.push_error)
             group->hooks.push_error(group->hooks.context, task, source, reported, error);
-        group_answer_all(group, &member->poll, &(Answer){error});
+        group_answer_all(group, &member->poll, &(Reply){error});
     }
 }
 
@@ -53,14 +58,18 @@ static void fail(Group *group, const GArray *tasks, bool reported, const Status 
 
 void members_expire(Group *group) {
     g_autoptr(GArray) silent = g_array_new(FALSE, FALSE, sizeof(int));
-    FOR_EACH_TASK (task, group)
-        if (group->members[task].view.state == MEMBER_CONNECTED &&
-            group->now - group->members[task].last_heard > group->policy.heartbeat_timeout &&
-            !newcomer_takes_over(group, task))
+    FOR_EACH_TASK (task, group) {
+        int64_t last_moment = group->members[task].last_heard + group->policy.heartbeat_timeout;
+        if (group->members[task].view.state != MEMBER_CONNECTED)
+            continue;
+        if (group->now <= last_moment)
+            group_expect(group, last_moment);
+        else if (!newcomer_takes_over(group, task))
             g_array_append_val(silent, task);
+    }
     if (!silent->len)
         return;
-    g_autofree char *names = task_set_describe(group, silent);
+    g_autofree char *names = group_describe_tasks(group, silent, NAMES_IN_ERRORS);
     STATUS(error);
     status_set(&error, STATUS_UNAVAILABLE, "These tasks stopped sending heartbeats for %g s: %s",
                (double)group->policy.heartbeat_timeout / G_USEC_PER_SEC, names);
@@ -83,6 +92,11 @@ static int check_connected(const Group *group, int task, StatusCode if_disconnec
     return 0;
 }
 
+int group_check_connected(const Group *group, int task, uint64_t incarnation, Status *status) {
+    TRY(group_check_incarnation(group, task, incarnation, status));
+    return check_connected(group, task, STATUS_ABORTED, status);
+}
+
 /* Its calls may still be on their way. */
 static bool has_just_left(const Group *group, const Member *member) {
     return member->view.state == MEMBER_DISCONNECTED && member->last_heard &&
@@ -91,6 +105,7 @@ static bool has_just_left(const Group *group, const Member *member) {
 
 /* Shows that the job is live, which a task's replacement may be waiting for. */
 static void note_present(Group *group, Member *member) {
+    member->view.heard = group->now;
     if (!member->hung_up)
         return;
     member->hung_up = member->restored = false;
@@ -146,6 +161,32 @@ int group_poll_for_error(Group *group, int task, Waiter *waiter, Status *status)
     return 0;
 }
 
+static void on_failure_watch_withdrawn(Group *group, void *place) {
+    int task = (int)((Member *)place - group->members);
+    STATUS(error);
+    status_set(&error, STATUS_UNAVAILABLE, "%s has lost its connection to the leader", group->names[task]);
+    g_autoptr(GArray) tasks = g_array_append_val(g_array_new(FALSE, FALSE, sizeof(int)), task);
+    fail(group, tasks, false, &error);
+    group_settle(group);
+}
+
+int group_watch_failures(Group *group, int task, int64_t version, Waiter *waiter, Status *status) {
+    Member *member = &group->members[task];
+    TRY(check_connected(group, task, STATUS_FAILED_PRECONDITION, status));
+    TRY(group_check_room_to_wait(group, status));
+    note_present(group, member);
+    group_fail_all(group, &member->failure_watch, STATUS_CANCELLED, "The task watches again");
+    if (version != group->failures_version) {
+        group_answer(group, waiter, &(Reply){0});
+        return 0;
+    }
+    group->settled_failures_version = version;
+    waiter->withdrawn = on_failure_watch_withdrawn;
+    waiter->place = member;
+    group_hold(group, waiter, &member->failure_watch);
+    return 0;
+}
+
 static void disconnect(Group *group, int task) {
     member_set_state(group, task, MEMBER_DISCONNECTED, NULL);
     member_release(group, task, "has disconnected");
@@ -168,7 +209,8 @@ static void forgive_if_nobody_is_failed(Group *group) {
 }
 
 int group_reset(Group *group, int task, Status *status) {
-    TRY(check_not_disconnected(group, task, status));
+    if (!group->policy.standing) /* There a task may outlive the leader's memory of it. */
+        TRY(check_not_disconnected(group, task, status));
     group->members[task].view.incarnation = 0; /* The place is free for any process. */
     disconnect(group, task);
     forgive_if_nobody_is_failed(group);
@@ -182,7 +224,7 @@ int group_shutdown(Group *group, int task, Waiter *waiter, Status *status) {
         TRY(barrier_join_own(group, SHUTDOWN_BARRIER, task, group->policy.shutdown_timeout, waiter, status));
     } else {
         disconnect(group, task);
-        group_answer(group, waiter, &(Answer){0});
+        group_answer(group, waiter, &(Reply){0});
     }
     group_settle(group);
     return 0;
@@ -202,6 +244,25 @@ void members_finish_shutdown(Group *group, const Status *outcome) {
     group_note(group, "All %d tasks have shut down", group->size);
 }
 
+void member_drop_devices(Group *group, int task) {
+    Member *member = &group->members[task];
+    if (!member->devices)
+        return;
+    group->bytes -= g_bytes_get_size(member->devices);
+    g_clear_pointer(&member->devices, g_bytes_unref);
+    g_clear_pointer(&group->devices, g_bytes_unref);
+    g_autofree char *number = g_strdup_printf("%d", task);
+    record_save(group, RECORD_DEVICES, number, NULL);
+}
+
+/* The task's process has probably died while the job was starting. */
+static void on_start_withdrawn(Group *group, void *place) {
+    Member *member = place;
+    member->hung_up = true;
+    newcomers_admit(group);
+    group_settle(group);
+}
+
 int group_wait_for_all(Group *group, int task, const void *devices, size_t size, Waiter *waiter, Status *status) {
     Member *member = &group->members[task];
     TRY(check_connected(group, task, STATUS_FAILED_PRECONDITION, status));
@@ -216,6 +277,9 @@ int group_wait_for_all(Group *group, int task, const void *devices, size_t size,
         g_autofree char *number = g_strdup_printf("%d", task);
         record_save(group, RECORD_DEVICES, number, member->devices);
     }
+    note_present(group, member);
+    waiter->withdrawn = on_start_withdrawn;
+    waiter->place = member;
     return barrier_join_own(group, ALL_TASKS_BARRIER, task, ALL_TASKS_TIMEOUT, waiter, status);
 }
 

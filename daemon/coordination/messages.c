@@ -1,8 +1,11 @@
 #include "daemon/coordination/messages.h"
 
+#include <inttypes.h>
+
 #define PAYLOAD_TYPE(name) "type.googleapis.com/tensorflow." name
 #define REGISTRATION_TIMEOUT G_TIME_SPAN_HOUR
 #define TIME_TO_ANSWER (G_TIME_SPAN_SECOND / 2)
+#define SHARED_RESPONSES_MAX 16
 
 const char *call_text(LeaderCall *call, ProtobufCBinaryData bytes, Status *status) {
     if (!bytes.len)
@@ -15,9 +18,13 @@ const char *call_text(LeaderCall *call, ProtobufCBinaryData bytes, Status *statu
     return text ? memcpy(text, bytes.data, bytes.len) : NULL;
 }
 
-int64_t registration_deadline(const LeaderCall *call) {
+int64_t time_to_answer(const LeaderCall *call, int64_t without_deadline) {
     int64_t deadline = rpc_deadline(call->rpc);
-    return deadline ? deadline - TIME_TO_ANSWER : g_get_monotonic_time() + REGISTRATION_TIMEOUT;
+    return deadline ? deadline - g_get_monotonic_time() - TIME_TO_ANSWER : without_deadline;
+}
+
+int64_t registration_deadline(const LeaderCall *call) {
+    return leader_now(call->front->leader) + time_to_answer(call, REGISTRATION_TIMEOUT);
 }
 
 int64_t microseconds_of(int64_t milliseconds) {
@@ -37,7 +44,8 @@ static const char *take_key(LeaderCall *call, ProtobufCBinaryData key, Status *s
 static int answer_with_value(LeaderCall *call, GBytes *value) {
     if (!value)
         return -1;
-    call->waiter.answer(&call->waiter, &(Answer){.value = value});
+    call->value = value;
+    call->waiter.answer(&call->waiter, &(Reply){.value = value});
     return 0;
 }
 
@@ -67,8 +75,9 @@ int start_list(LeaderCall *call, ProtobufCBinaryData directory, Status *status) 
     const char *text = take_key(call, directory, status);
     if (!text)
         return -1;
-    g_autoptr(GPtrArray) entries = group_list(call->front->group, text);
-    call->waiter.answer(&call->waiter, &(Answer){.entries = entries});
+    g_autoptr(GPtrArray) entries = call->lists_root && !text[strspn(text, "/")] ? group_list_all(call->front->group)
+                                                                                : group_list(call->front->group, text);
+    call->waiter.answer(&call->waiter, &(Reply){.entries = entries});
     return 0;
 }
 
@@ -80,14 +89,39 @@ int start_delete(LeaderCall *call, ProtobufCBinaryData key, Status *status) {
     return 0;
 }
 
-const void *respond_with_incarnation(LeaderCall *call, const Answer *answer, Status *status) {
+static String *pack_response(const ProtobufCMessage *response, Status *status) {
+    String *packed = response ? string_new(NULL, protobuf_c_message_get_packed_size(response), status) : NULL;
+    if (packed)
+        protobuf_c_message_pack(response, (uint8_t *)packed->data);
+    return packed;
+}
+
+const void *respond_shared(LeaderCall *call, const char *key, Responder *build, const Reply *answer, Status *status) {
+    GHashTable *shared = call->front->shared_responses;
+    g_autofree char *full_key =
+        key ? g_strdup_printf("%" PRId64 " %" PRId64 " %s", group_version(call->front->group), answer->serial, key)
+            : NULL;
+    if (key && (call->packed = object_ref(g_hash_table_lookup(shared, full_key))))
+        return NULL;
+    if (!(call->packed = pack_response(build(call, answer, status), status)) || !key)
+        return NULL;
+    if (g_hash_table_size(shared) >= SHARED_RESPONSES_MAX)
+        g_hash_table_remove_all(shared);
+    g_hash_table_insert(shared, g_steal_pointer(&full_key), object_ref(call->packed));
+    return NULL;
+}
+
+const void *respond_with_incarnation(LeaderCall *call, const Reply *answer, Status *status) {
     IncarnationResponse *response = proto_new(rpc_arena(call->rpc), incarnation_response, status);
-    if (response)
-        response->leader_incarnation = group_incarnation(call->front->group);
+    if (!response)
+        return NULL;
+    response->leader_incarnation = group_incarnation(call->front->group);
+    if (call->front->policy.standing)
+        response->heartbeat_timeout_ms = call->front->policy.heartbeat_timeout / 1000;
     return response;
 }
 
-const void *respond_with_counter(LeaderCall *call, const Answer *answer, Status *status) {
+const void *respond_with_counter(LeaderCall *call, const Reply *answer, Status *status) {
     BarrierResponse *response = proto_new(rpc_arena(call->rpc), barrier_response, status);
     if (response)
         response->counter = answer->counter;
@@ -100,7 +134,7 @@ int lend_bytes(LeaderCall *call, GBytes *bytes, ProtobufCBinaryData *ret, Status
     return 0;
 }
 
-const void *respond_with_value(LeaderCall *call, const Answer *answer, Status *status) {
+const void *respond_with_value(LeaderCall *call, const Reply *answer, Status *status) {
     Arena *arena = rpc_arena(call->rpc);
     KeyValueResponse *response = proto_new(arena, key_value_response, status);
     if (!response || !(response->kv = proto_new(arena, key_value, status)))
@@ -109,7 +143,7 @@ const void *respond_with_value(LeaderCall *call, const Answer *answer, Status *s
     return lend_bytes(call, answer->value, &response->kv->value, status) < 0 ? NULL : response;
 }
 
-const void *respond_with_entries(LeaderCall *call, const Answer *answer, Status *status) {
+const void *respond_with_entries(LeaderCall *call, const Reply *answer, Status *status) {
     Arena *arena = rpc_arena(call->rpc);
     DirectoryResponse *response = proto_new(arena, directory_response, status);
     if (!response || !(response->kv = proto_new_list(arena, key_value, answer->entries->len, status)))
@@ -133,7 +167,7 @@ static ProtobufCBinaryData pack(LeaderCall *call, const ProtobufCMessage *messag
     return (ProtobufCBinaryData){data ? protobuf_c_message_pack(message, data) : 0, data};
 }
 
-ProtobufCBinaryData error_details(LeaderCall *call, const Answer *answer) {
+ProtobufCBinaryData error_details(LeaderCall *call, const Reply *answer) {
     ErrorPayload general = ERROR_PAYLOAD__INIT, particular = ERROR_PAYLOAD__INIT;
     general.type = PAYLOAD_TYPE("CoordinationServiceError");
     if (answer->barrier) {

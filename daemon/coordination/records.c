@@ -2,7 +2,9 @@
 #include "daemon/coordination/group-internal.h"
 
 #define GENERATION_TYPE "(stxis)" /* The roster's digest, incarnation, version, error code and message. */
-#define MEMBER_TYPE "(iitbbxis)"  /* Task, state, incarnation, recoverable, rejoined, version, code and message. */
+#define MEMBER_TYPE \
+    "(iitbbxisx)" /* Task, state, incarnation, recoverable, rejoined, version, code, message, heard. \
+                   */
 
 static char *roster_digest(const Group *group) {
     g_autofree char *names = g_strjoinv("\n", group->names);
@@ -14,8 +16,22 @@ static void claim_records(Group *group) {
     if (group->saved)
         return;
     group->saved = true;
-    group->hooks.erase(group->hooks.context, "");
+    if (!group->policy.standing || !group->has_restored)
+        group->hooks.erase(group->hooks.context, "");
+    records_renumber(group);
+}
+
+void records_renumber(Group *group) {
+    if (!group->saved)
+        return;
+    for (char kind = RECORD_MEMBER; kind <= RECORD_RECEIPT; kind++)
+        record_erase(group, kind, "");
     record_save_generation(group);
+    FOR_EACH_TASK (task, group) {
+        if (group->members[task].view.incarnation)
+            record_save_member(group, task);
+        receipts_save(group, task);
+    }
 }
 
 void record_save(Group *group, char kind, const char *name, GBytes *value) {
@@ -45,10 +61,12 @@ void record_save_generation(Group *group) {
 
 void record_save_member(Group *group, int task) {
     const MemberView *view = &group->members[task].view;
+    if (!group->saved && g_strcmp0(group->names[task], group->policy.own_name) == 0)
+        return;
     record_save_fields(group, RECORD_MEMBER, group->names[task],
                        g_variant_new(MEMBER_TYPE, task, view->state, view->incarnation, view->recoverable,
                                      group->members[task].rejoined, group->version, view->error.code,
-                                     view->error.message ?: ""));
+                                     view->error.message ?: "", view->heard));
 }
 
 GVariant *record_fields(GBytes *value, const char *type) {
@@ -63,7 +81,8 @@ static void restore_generation(Group *group, GBytes *value) {
     int code;
     g_variant_get(fields, GENERATION_TYPE, &saved_roster, &incarnation, &version, &code, &message);
     if (!g_str_equal(roster, saved_roster)) {
-        group_note(group, "The saved state is that of a job with other tasks, so the next run replaces it");
+        group_note(group, "The saved state is that of other tasks, so %s",
+                   group->policy.standing ? "only its keys are kept" : "the next run replaces it");
         return;
     }
     group->saved = true;
@@ -79,18 +98,23 @@ static int restore_member(Group *group, GBytes *value, Status *status) {
     int task, state, code;
     gboolean recoverable, rejoined;
     uint64_t incarnation;
-    int64_t version;
-    g_variant_get(fields, MEMBER_TYPE, &task, &state, &incarnation, &recoverable, &rejoined, &version, &code, &message);
+    int64_t version, heard;
+    g_variant_get(fields, MEMBER_TYPE, &task, &state, &incarnation, &recoverable, &rejoined, &version, &code, &message,
+                  &heard);
     if (task < 0 || task >= group->size || state < MEMBER_DISCONNECTED || state > MEMBER_ERROR)
         return status_set(status, STATUS_DATA_LOSS, "A task's record makes no sense");
     Member *member = &group->members[task];
-    *member = (Member){
-        {state, incarnation, recoverable}, group->now, .hung_up = true, .restored = true, .rejoined = rejoined};
+    *member = (Member){{state, incarnation, recoverable, .heard = heard},
+                       group->now,
+                       .hung_up = true,
+                       .restored = true,
+                       .rejoined = rejoined};
     if (code)
         status_format(&member->view.error, code, "%s", message);
     group->n_connected += state == MEMBER_CONNECTED;
     group->version = MAX(group->version, version);
     group->used = true;
+    group_expect(group, group->now + group->policy.heartbeat_timeout);
     return 0;
 }
 
@@ -104,15 +128,17 @@ static int restore_devices(Group *group, const char *number, GBytes *value, Stat
 }
 
 int group_restore(Group *group, const char *name, GBytes *value, Status *status) {
+    group->has_restored = true;
     if (name[0] == RECORD_GENERATION)
         restore_generation(group, value);
-    if (name[0] == RECORD_GENERATION || !group->saved)
+    if (name[0] == RECORD_GENERATION || !(group->saved || (name[0] == RECORD_KEY && group->policy.standing)))
         return 0;
     switch (name[0]) {
     case RECORD_MEMBER: return restore_member(group, value, status);
     case RECORD_DEVICES: return restore_devices(group, name + 1, value, status);
     case RECORD_BARRIER: return barrier_restore(group, name + 1, value, status);
     case RECORD_ARRIVAL: return barrier_restore_arrival(group, value, status);
+    case RECORD_RECEIPT: return receipt_restore(group, value, status);
     case RECORD_KEY: return keys_restore(group, name + 1, value, status);
     default: return status_set(status, STATUS_DATA_LOSS, "A record is of no known kind");
     }

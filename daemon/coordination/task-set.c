@@ -1,7 +1,5 @@
 #include "daemon/coordination/group-internal.h"
 
-#define NAMES_SHOWN 20
-
 static int compare(const void *a, const void *b) {
     return *(const int *)a - *(const int *)b;
 }
@@ -32,11 +30,11 @@ bool task_set_equal(const GArray *a, const GArray *b) {
     return a && b ? a->len == b->len && memcmp(a->data, b->data, a->len * sizeof(int)) == 0 : a == b;
 }
 
-char *task_set_describe(const Group *group, const GArray *set) {
+char *group_describe_tasks(const Group *group, const GArray *set, unsigned few) {
     GString *text = g_string_new(NULL);
-    for (size_t i = 0; i < MIN(set->len, NAMES_SHOWN); i++)
+    for (size_t i = 0; i < MIN(set->len, few); i++)
         g_string_append_printf(text, "%s%s", i ? ", " : "", group->names[g_array_index(set, int, i)]);
-    if (set->len > NAMES_SHOWN)
-        g_string_append_printf(text, " and %u more", set->len - NAMES_SHOWN);
+    if (set->len > few)
+        g_string_append_printf(text, " and %u more", set->len - few);
     return g_string_free(text, FALSE);
 }

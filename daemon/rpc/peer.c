@@ -1,17 +1,20 @@
 #include "daemon/rpc/peer.h"
 
+#include <errno.h>
 #include <grpc/grpc_security.h>
 
 #include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
 #include "daemon/log.h"
-#include "daemon/rpc/loop.h"
+#include "daemon/rpc/server.h"
 #include "proto/master.pb-c.h"
 
 #define WATCH_INTERVAL_MS 500
 #define PROBE_AFTER_US G_TIME_SPAN_SECOND
 #define COMPLAIN_AFTER_US (5 * G_TIME_SPAN_SECOND)
+/* A live peer answers a probe sooner, even if it cannot reach the leader. */
+#define DEAD_AFTER_US (2 * G_TIME_SPAN_SECOND)
 #define NOTIFY_TIMEOUT_MS 10000
 #define RETIRED_CHANNEL_MS 1000
 #define INLINE_RESPONSE_BYTES (4 << 20)
@@ -23,6 +26,8 @@ struct Peers {
     GMutex lock; /* Also for the changing parts of every Peer. */
     GCond drained;
     GHashTable *by_name;
+    GHashTable *dead; /* Task names. */
+    LIST_HEAD(, PeerCall) unwatched_calls;
     Tls *tls;
     GSource *watch;
     int n_calls;
@@ -36,7 +41,7 @@ struct Peer {
     grpc_channel *channel;
     LIST_HEAD(, PeerCall) calls;
     int64_t silent_since;
-    bool probing;
+    bool is_watched, probing;
     char *trouble;
     _Atomic uint64_t stock_incarnation;
 };
@@ -240,6 +245,10 @@ static bool track(PeerCall *call) {
     peers->n_calls++;
     if (peers->stopping)
         return false;
+    if (!peer->is_watched) {
+        LIST_INSERT_HEAD(&peers->unwatched_calls, call, link);
+        return true;
+    }
     if (LIST_EMPTY(&peer->calls))
         peer->silent_since = g_get_monotonic_time();
     LIST_INSERT_HEAD(&peer->calls, call, link);
@@ -276,6 +285,16 @@ bool peer_call_was_unknown(const PeerCall *call) {
     return call->code == GRPC_STATUS_UNIMPLEMENTED && GRPC_SLICE_IS_EMPTY(call->details);
 }
 
+bool peer_call_verdict(const PeerCall *call, Status *ret) {
+    for (size_t i = 0; call->code && i < call->trailers.count; i++)
+        if (grpc_slice_str_cmp(call->trailers.metadata[i].key, "grpc-status-details-bin") == 0) {
+            g_autofree char *details = details_of(call);
+            status_set(ret, (StatusCode)call->code, "%s", details);
+            return true;
+        }
+    return false;
+}
+
 static void send_and_forget(Peer *peer, const PeerRequest *request, bool is_probe) {
     STATUS(ignored);
     _unref_ PeerCall *call = peer_call_new(peer, request, &ignored);
@@ -290,8 +309,8 @@ void peer_notify(Peer *peer, const char *path, const void *message) {
 }
 
 /* The lock is held. */
-static void give_up(Peer *peer, int64_t silence) {
-    g_autofree char *reason = g_strdup_printf("it has not answered for %.0f s (--peer-timeout)", (double)silence / 1e6);
+static void give_up(Peer *peer, int64_t silence, const char *grounds) {
+    g_autofree char *reason = g_strdup_printf("it has not answered for %.0f s%s", (double)silence / 1e6, grounds);
     bool cancelled_any = false;
     PeerCall *call;
     LIST_FOREACH (call, &peer->calls, link)
@@ -304,13 +323,33 @@ static void give_up(Peer *peer, int64_t silence) {
         grpc_channel_destroy(g_steal_pointer(&peer->channel));
 }
 
+/* The lock is held. */
+static void give_up_if_dead(Peer *peer) {
+    int64_t silence = g_get_monotonic_time() - peer->silent_since;
+    if (silence > DEAD_AFTER_US && g_hash_table_contains(peer->peers->dead, peer->task))
+        give_up(peer, silence, ", and the leader has declared it dead");
+}
+
+void peers_set_dead(Peers *peers, const char *const *tasks, size_t count) {
+    LOCKED(&peers->lock);
+    g_hash_table_remove_all(peers->dead);
+    for (size_t i = 0; i < count; i++)
+        g_hash_table_add(peers->dead, g_strdup(tasks[i]));
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, peers->by_name);
+    for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        give_up_if_dead(peer);
+}
+
 /* The lock is held. Returns whether the peer is due a probe. */
 static bool check_on(Peer *peer) {
     int64_t silence = g_get_monotonic_time() - peer->silent_since;
     if (silence > MIN(COMPLAIN_AFTER_US, peer->peers->timeout_us) && !peer->trouble)
         set_trouble(peer, "it does not answer");
     if (silence > peer->peers->timeout_us)
-        give_up(peer, silence);
+        give_up(peer, silence, " (--peer-timeout)");
+    else
+        give_up_if_dead(peer);
     if (peer->probing || silence < MIN(PROBE_AFTER_US, peer->peers->timeout_us / 4))
         return false;
     return peer->probing = true;
@@ -319,15 +358,17 @@ static bool check_on(Peer *peer) {
 static gboolean watch(void *context) {
     Peers *peers = context;
     g_autoptr(GPtrArray) due = g_ptr_array_new_with_free_func(object_unref);
-    bool goes_on;
+    bool goes_on = false;
     {
         LOCKED(&peers->lock);
         GHashTableIter iterator;
         g_hash_table_iter_init(&iterator, peers->by_name);
-        for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
+        for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);) {
+            goes_on |= !LIST_EMPTY(&peer->calls);
             if (!LIST_EMPTY(&peer->calls) && check_on(peer))
                 g_ptr_array_add(due, object_ref(peer));
-        if (!(goes_on = peers->n_calls > 0))
+        }
+        if (!goes_on)
             g_source_unref(g_steal_pointer(&peers->watch));
     }
     for (size_t i = 0; i < due->len; i++)
@@ -341,6 +382,7 @@ Peers *peers_new(double timeout_seconds) {
     Peers *peers = g_new0(Peers, 1);
     peers->timeout_us = (int64_t)(timeout_seconds * 1e6);
     peers->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
+    peers->dead = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     return peers;
 }
 
@@ -372,6 +414,17 @@ Peer *peer_new(Peers *peers, const char *task, const char *address) {
     return g_memdup2(&(Peer){{1, peer_destroy}, peers, g_strdup(task), g_strdup(address)}, sizeof(Peer));
 }
 
+Peer *peer_new_local(Peers *peers, const char *task, RpcServer *server, Status *status) {
+    grpc_channel *channel = rpc_server_connect(server, task);
+    if (!channel) {
+        status_set(status, STATUS_RESOURCE_EXHAUSTED, "Cannot make a pair of sockets: %s", g_strerror(errno));
+        return NULL;
+    }
+    Peer *peer = peer_new(peers, task, "this process");
+    peer->channel = channel;
+    return peer;
+}
+
 Peer *peers_get(Peers *peers, const char *task, const char *address) {
     g_autofree char *name = g_strconcat(task, " ", address, NULL);
     LOCKED(&peers->lock);
@@ -383,6 +436,7 @@ Peer *peers_get(Peers *peers, const char *task, const char *address) {
     if (known >= 64 && (known & (known - 1)) == 0)
         g_hash_table_foreach_remove(peers->by_name, is_unused, NULL);
     peer = peer_new(peers, task, address);
+    peer->is_watched = true;
     g_hash_table_insert(peers->by_name, g_steal_pointer(&name), object_ref(peer));
     return peer;
 }
@@ -427,6 +481,8 @@ bool peers_stop(Peers *peers, int64_t deadline) {
     for (Peer *peer; g_hash_table_iter_next(&iterator, NULL, (void **)&peer);)
         LIST_FOREACH (call, &peer->calls, link)
             peer_call_cancel(call);
+    LIST_FOREACH (call, &peers->unwatched_calls, link)
+        peer_call_cancel(call);
     return await_drained(peers, deadline);
 }
 
@@ -437,6 +493,7 @@ int64_t peers_timeout_ms(const Peers *peers) {
 void peers_free(Peers *peers) {
     timer_cancel(peers->watch);
     g_hash_table_destroy(peers->by_name);
+    g_hash_table_destroy(peers->dead);
     object_unref(peers->tls);
     g_free(peers);
 }

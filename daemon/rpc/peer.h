@@ -9,6 +9,7 @@
 #include "daemon/rpc/tls.h"
 
 typedef struct Peers Peers;
+typedef struct RpcServer RpcServer;
 /* Both are Objects. */
 typedef struct Peer Peer;
 typedef struct PeerCall PeerCall;
@@ -24,6 +25,10 @@ void peers_set_tls(Peers *peers, Tls *tls);
 Peer *peers_get(Peers *peers, const char *task, const char *address);
 /* One with a connection of its own. Nothing watches it, so its calls need a short timeout. */
 Peer *peer_new(Peers *peers, const char *task, const char *address);
+/* The same for this process's own server. */
+Peer *peer_new_local(Peers *peers, const char *task, RpcServer *server, Status *status);
+/* Replaces the tasks that the leader has given up on. Calls to those fail as soon as they are silent here too. */
+void peers_set_dead(Peers *peers, const char *const *tasks, size_t count);
 
 const char *peer_task(const Peer *peer);
 /* Remembers that this incarnation of the peer has none of flowd's own methods. */
@@ -53,6 +58,8 @@ void peer_call_start(PeerCall *call, PeerDone done, void *context);
 void peer_call_cancel(PeerCall *call);
 /* For `done`: whether the peer has no such method, as opposed to a method that failed with UNIMPLEMENTED. */
 bool peer_call_was_unknown(const PeerCall *call);
+/* For `done`: whether an error came with status details, and so is the method's own. `ret` gets it word for word. */
+bool peer_call_verdict(const PeerCall *call, Status *ret);
 /* Sends a request whose outcome does not matter. */
 void peer_notify(Peer *peer, const char *path, const void *message);
 

@@ -5,6 +5,7 @@
 #include <grpc/grpc_posix.h>
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
+#include <sys/socket.h>
 
 #include "daemon/counters.h"
 #include "daemon/exec/side-threads.h"
@@ -33,6 +34,7 @@ typedef struct Connection {
 struct RpcServer {
     grpc_server *admitted, *refused;
     GPtrArray *endpoints;
+    GHashTable *rare; /* From a path to its Endpoint, which gRPC knows nothing of. */
     const Endpoint *open_to_all;
     RpcEvent stopped;
 
@@ -59,7 +61,7 @@ struct RpcCall {
     grpc_byte_buffer *payload;
     MessageMemory *memory;
     const void *request;
-    RpcEvent arrived, sent, closed;
+    RpcEvent arrived, received, sent, closed;
     Job job;
     atomic_bool answered;
     bool sent_ahead;
@@ -133,6 +135,16 @@ int rpc_reply(RpcCall *call, const void *response) {
 
 int rpc_reply_copy(RpcCall *call, const void *response) {
     return reply(call, response, NULL);
+}
+
+int rpc_reply_packed(RpcCall *call, String *response) {
+    if (atomic_exchange(&call->answered, true))
+        return 0;
+    grpc_slice slice =
+        grpc_slice_new_with_user_data(response->data, response->size, object_unref, object_ref(response));
+    answer(call, grpc_raw_byte_buffer_create(&slice, 1), &(Status){0});
+    grpc_slice_unref(slice);
+    return 0;
 }
 
 int rpc_reply_empty(RpcCall *call) {
@@ -270,6 +282,25 @@ void rpc_dispatch(RpcCall *call) {
 
 static void await_call(const Endpoint *endpoint);
 
+static void on_received(RpcEvent *event, bool ok) {
+    rpc_dispatch(container_of(event, RpcCall, received));
+}
+
+static bool receive_rare(RpcCall *call) {
+    const RpcServer *server = call->endpoint->server;
+    g_autofree char *path =
+        g_strndup((const char *)GRPC_SLICE_START_PTR(call->details.method), GRPC_SLICE_LENGTH(call->details.method));
+    const Endpoint *rare =
+        call->endpoint->grpc == server->admitted && path ? g_hash_table_lookup(server->rare, path) : NULL;
+    if (!rare)
+        return false;
+    call->endpoint = rare;
+    grpc_op op = {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->payload};
+    if (grpc_call_start_batch(call->grpc, &op, 1, &call->received, NULL) != GRPC_CALL_OK)
+        object_unref(call);
+    return true;
+}
+
 static void on_arrived(RpcEvent *event, bool ok) {
     RpcCall *call = container_of(event, RpcCall, arrived);
     if (!ok) {
@@ -278,22 +309,22 @@ static void on_arrived(RpcEvent *event, bool ok) {
     }
     await_call(call->endpoint);
     const RpcMethod *method = call->endpoint->method;
-    if (!method) {
-        handle_unmatched(call);
-    } else if (method->streams) {
+    if (method && method->streams) {
         g_autofree char *client = rpc_client(call);
         rpc_stream_serve(call->grpc, method, call->endpoint->service, client);
         object_unref(call);
-    } else {
+    } else if (method) {
         rpc_dispatch(call);
+    } else if (!receive_rare(call)) {
+        handle_unmatched(call);
     }
 }
 
 static void await_call(const Endpoint *endpoint) {
     RpcCall *call = g_new(RpcCall, 1);
-    *call = (RpcCall){{1, call_destroy},       endpoint,          .memory = message_memory_new(),
-                      .arrived = {on_arrived}, .sent = {on_sent}, .closed = {on_closed},
-                      .job.run = dispatch};
+    *call =
+        (RpcCall){{1, call_destroy},         endpoint,          .memory = message_memory_new(), .arrived = {on_arrived},
+                  .received = {on_received}, .sent = {on_sent}, .closed = {on_closed},          .job.run = dispatch};
     grpc_call_details_init(&call->details);
     grpc_completion_queue *queue = rpc_loop_queue();
     grpc_call_error error =
@@ -388,6 +419,7 @@ RpcServer *rpc_server_new(void) {
     RpcServer *server = g_new0(RpcServer, 1);
     server->endpoints = g_ptr_array_new_with_free_func(g_free);
     server->connections = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, connection_free);
+    server->rare = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     server->stopped.handle = on_stopped;
     server->admitted = new_grpc_server(server, for_admitted, G_N_ELEMENTS(for_admitted));
     server->refused = new_grpc_server(server, for_refused, G_N_ELEMENTS(for_refused));
@@ -406,6 +438,16 @@ void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *s
     }
 }
 
+void rpc_server_add_rare_service(RpcServer *server, const RpcMethod *methods, void *service) {
+    for (const RpcMethod *method = methods; method->path; method++)
+        g_hash_table_insert(server->rare, (char *)method->path,
+                            g_memdup2(&(Endpoint){server, server->admitted, method, service}, sizeof(Endpoint)));
+}
+
+static gboolean has_prefix(void *path, void *endpoint, void *prefix) {
+    return g_str_has_prefix(path, prefix);
+}
+
 bool rpc_server_has_service(const RpcServer *server, const char *name) {
     g_autofree char *prefix = g_strconcat("/", name, "/", NULL);
     for (size_t i = 0; i < server->endpoints->len; i++) {
@@ -413,7 +455,7 @@ bool rpc_server_has_service(const RpcServer *server, const char *name) {
         if (endpoint->method && g_str_has_prefix(endpoint->method->path, prefix))
             return true;
     }
-    return false;
+    return g_hash_table_find(server->rare, has_prefix, prefix);
 }
 
 bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials) {
@@ -436,6 +478,22 @@ void rpc_server_adopt(RpcServer *server, int fd, const char *client, const char 
     grpc_server_credentials *plaintext = grpc_insecure_server_credentials_create();
     grpc_server_add_channel_from_fd(refusal ? server->refused : server->admitted, fd, plaintext);
     grpc_server_credentials_release(plaintext);
+}
+
+grpc_channel *rpc_server_connect(RpcServer *server, const char *client) {
+    int fds[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)
+        return NULL;
+    rpc_server_adopt(server, fds[0], client, NULL);
+    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
+    grpc_arg arguments[] = {
+        RPC_INTEGER_ARG(GRPC_ARG_HTTP2_BDP_PROBE, 0), /* Its timers would wake an idle task. */
+        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+    };
+    grpc_channel *channel = grpc_channel_create_from_fd("localhost", fds[1], plaintext,
+                                                        &(grpc_channel_args){G_N_ELEMENTS(arguments), arguments});
+    grpc_channel_credentials_release(plaintext);
+    return channel;
 }
 
 static bool await_stop(RpcServer *server, int64_t deadline) {
@@ -461,6 +519,7 @@ void rpc_server_free(RpcServer *server) {
     grpc_server_destroy(server->admitted);
     grpc_server_destroy(server->refused);
     g_ptr_array_unref(server->endpoints);
+    g_hash_table_destroy(server->rare);
     g_hash_table_destroy(server->connections);
     g_free(server);
 }

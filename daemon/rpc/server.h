@@ -26,6 +26,9 @@ typedef struct RpcMethod {
 RpcServer *rpc_server_new(void);
 /* `methods` ends with an empty row. */
 void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service);
+/* The same for unary methods that are not on the path of a step. gRPC keeps a table of the others in every connection,
+ * at 180 bytes a method, whereas these cost an extra event in each call. */
+void rpc_server_add_rare_service(RpcServer *server, const RpcMethod *methods, void *service);
 bool rpc_server_has_service(const RpcServer *server, const char *name);
 /* Has gRPC listen at `address` itself, and admit whoever completes the handshake. */
 bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials);
@@ -33,6 +36,8 @@ void rpc_server_start(RpcServer *server);
 /* Takes a connected socket. With a `refusal`, its calls get PERMISSION_DENIED with that text before their requests are
  * read. `client` describes the caller to operators. */
 void rpc_server_adopt(RpcServer *server, int fd, const char *client, const char *refusal);
+/* A channel to the server itself, over a pair of sockets. NULL, with errno set, on failure. */
+grpc_channel *rpc_server_connect(RpcServer *server, const char *client);
 /* Accepts no more calls, and waits for the open ones to end. False if they have not at `deadline`. */
 bool rpc_server_stop(RpcServer *server, int64_t deadline);
 void rpc_server_free(RpcServer *server);
@@ -52,6 +57,7 @@ char *rpc_client(RpcCall *call);
 int rpc_reply(RpcCall *call, const void *response);
 /* For a response that points outside the call's memory. */
 int rpc_reply_copy(RpcCall *call, const void *response);
+int rpc_reply_packed(RpcCall *call, String *response);
 int rpc_reply_empty(RpcCall *call);
 void rpc_fail(RpcCall *call, const Status *status);
 /* `details` go out as grpc-status-details-bin. */

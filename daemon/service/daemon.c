@@ -35,6 +35,8 @@ int daemon_configure(Daemon *daemon, Status *status) {
         TRY(isa_select(settings->isa, status));
     if (settings->collective_leader && !collective_leader(settings->cluster, settings->collective_leader, status))
         return -1;
+    if (settings->coordination.leader && !cluster_leader(settings->cluster, settings->coordination.leader, status))
+        return -1;
     TRY(data_dirs_set(settings->data_dirs, status));
     TRY(tls_load(&settings->tls, settings->cluster, &daemon->tls, status));
     print_set_receiver(log_printed);
@@ -51,6 +53,10 @@ static int start_coordination(Daemon *daemon, Status *status) {
     daemon->leader = leader_new(daemon->state_dir.path);
     tf_coordination_add(daemon->leader, daemon->server, settings, daemon->task);
     jax_coordination_add(daemon->leader, daemon->server, settings);
+    daemon->membership = membership_new(daemon->task, daemon->leader, daemon->server, &daemon->settings);
+    daemon->job_memberships = job_memberships_new(daemon->task, daemon->leader, daemon->server);
+    daemon->control.leader = daemon->leader;
+    daemon->control.membership = daemon->membership;
     return leader_restore(daemon->leader, status);
 }
 
@@ -74,7 +80,7 @@ static int start_services(Daemon *daemon, Status *status) {
     rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
     rpc_server_add_service(daemon->server, eager_methods, daemon->contexts);
     rpc_server_add_service(daemon->server, collective_methods, daemon->task->collectives);
-    rpc_server_add_service(daemon->server, control_methods, &daemon->control);
+    rpc_server_add_rare_service(daemon->server, control_methods, &daemon->control);
     TRY(start_coordination(daemon, status));
     daemon->health = health_new(daemon->server);
     if (daemon->tls &&
@@ -84,6 +90,7 @@ static int start_services(Daemon *daemon, Status *status) {
         !(daemon->metrics = metrics_start(settings->metrics, &daemon->control, daemon->admission, status)))
         return -1;
     rpc_server_start(daemon->server);
+    membership_update(daemon->membership);
     return 0;
 }
 
@@ -158,11 +165,14 @@ static int reload(Daemon *daemon, Status *status) {
     TRY(settings_load(&fresh, daemon->argv, status));
     if (!g_str_equal(fresh.self->name, daemon->task->name))
         return status_invalid(status, "This task is %s, and cannot become %s", daemon->task->name, fresh.self->name);
+    if (!cluster_leader(fresh.cluster, daemon->settings.coordination.leader, status))
+        return -1;
     TRY(renew_tls(daemon, &fresh, status));
 
     g_autofree char *unapplied = settings_take_reloadable(&daemon->settings, &fresh);
     apply_reloadable(daemon);
     task_set_cluster(daemon->task, daemon->settings.cluster);
+    membership_update(daemon->membership);
     if (unapplied)
         log_warning("These changes take effect only at a restart: %s", unapplied);
     bool moved = !g_str_equal(daemon->settings.self->address, daemon->sockets.configured);
@@ -195,6 +205,8 @@ bool daemon_stop(Daemon *daemon) {
     watchdog_stop(daemon->watchdog);
     health_stop(daemon->health);
     collectives_stop(daemon->task->collectives, &reason);
+    job_memberships_stop(daemon->job_memberships, &reason);
+    membership_stop(daemon->membership, &reason);
     leader_stop(daemon->leader, &reason);
     master_stop(daemon->master, &reason);
     worker_sessions_close_all(daemon->worker.sessions, &reason);
@@ -204,7 +216,7 @@ bool daemon_stop(Daemon *daemon) {
     stopped &= bus_stop(daemon->bus, now + STOP_WITHIN_US / 2);
     return rpc_server_stop(daemon->server, now + STOP_WITHIN_US) && stopped &&
            side_threads_drain(now + STOP_WITHIN_US) && workers_stop(now + STOP_WITHIN_US) &&
-           rpc_loop_stop(now + STOP_WITHIN_US);
+           rpc_loop_stop(now + STOP_WITHIN_US) && !leader_is_slow_to_free(daemon->leader);
 }
 
 void daemon_release(Daemon *daemon) {
@@ -221,8 +233,10 @@ void daemon_release(Daemon *daemon) {
     worker_sessions_free(daemon->worker.sessions);
     contexts_free(daemon->contexts);
     ended_steps_clear();
+    object_unref(daemon->membership);
     collectives_free(daemon->task->collectives);
     task_free(daemon->task);
+    job_memberships_free(daemon->job_memberships);
     admission_free(daemon->admission);
     sd_event_unref(daemon->event);
     state_dir_close(&daemon->state_dir);

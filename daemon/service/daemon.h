@@ -3,6 +3,8 @@
 
 #include "daemon/bus/bus.h"
 #include "daemon/control/control.h"
+#include "daemon/coordination/job-membership.h"
+#include "daemon/coordination/membership.h"
 #include "daemon/coordination/services.h"
 #include "daemon/eager/eager.h"
 #include "daemon/metrics/metrics.h"
@@ -29,6 +31,8 @@ typedef struct Daemon {
     Control control;
     Bus *bus;
     Leader *leader;
+    ClusterMembership *membership;
+    JobMemberships *job_memberships;
     RpcServer *server;
     Health *health;
     Metrics *metrics;
@@ -46,6 +50,7 @@ int daemon_start(Daemon *daemon, Status *status);
 int daemon_run(Daemon *daemon, Status *status);
 /* Reads the files again, and logs the outcome. After a failure nothing has changed. */
 int daemon_reload(Daemon *daemon, Status *status);
-/* False if something, such as a long kernel, is still running when the time is up. Then nothing may be released. */
+/* False if something, such as a long kernel, is still running when the time is up, or if releasing would take
+ * too long. Then nothing may be released. */
 bool daemon_stop(Daemon *daemon);
 void daemon_release(Daemon *daemon);

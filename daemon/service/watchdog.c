@@ -2,10 +2,7 @@
  * main thread sends the calls and the pings, so those also show that it is free to accept connections. */
 #include "daemon/service/watchdog.h"
 
-#include <grpc/grpc_posix.h>
-#include <grpc/grpc_security.h>
 #include <stdatomic.h>
-#include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
 #define TICKS_PER_TIMEOUT 4
@@ -25,25 +22,12 @@ struct Watchdog {
     atomic_bool waiting; /* While it is true, the call belongs to gRPC. */
 };
 
-static grpc_channel *connect_to(RpcServer *server) {
-    int fds[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) < 0)
-        return NULL;
-    rpc_server_adopt(server, fds[0], "the watchdog", NULL);
-    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
-    grpc_arg argument = RPC_INTEGER_ARG(GRPC_ARG_HTTP2_BDP_PROBE, 0); /* Its timers would wake an idle task. */
-    grpc_channel *channel =
-        grpc_channel_create_from_fd("localhost", fds[1], plaintext, &(grpc_channel_args){1, &argument});
-    grpc_channel_credentials_release(plaintext);
-    return channel;
-}
-
 static void on_ended(RpcEvent *event, bool ok) {
     container_of(event, Watchdog, ended)->waiting = false;
 }
 
 static void start_call(Watchdog *watchdog) {
-    if (!watchdog->channel && !(watchdog->channel = connect_to(watchdog->server)))
+    if (!watchdog->channel && !(watchdog->channel = rpc_server_connect(watchdog->server, "the watchdog")))
         return;
     grpc_slice empty = watchdog->details = grpc_empty_slice();
     watchdog->request = grpc_raw_byte_buffer_create(&empty, 1);

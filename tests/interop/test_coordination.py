@@ -119,11 +119,39 @@ def test_watch_poll_reset_and_a_second_run(tmp_path):
 def test_a_rerun_after_a_crash_during_start_up(tmp_path):
     with leader(tmp_path, "--heartbeat-timeout=1") as server, Client(server) as client:
         client.register(0, 1)
+        client.put("stale", "value")
         client.register(1, 12)
         successor, waiting = client.register_later(0, 11), client.later("WaitForAllTasks", task(5, 1))
         wait_until(lambda: client.beat(1, 12) != "OK" or successor.done())
         client("WaitForAllTasks", task(5, 0))
         assert waiting.exception() is None
+        assert client.error("TryGetKeyValue", field(1, "stale"))[0] == "NOT_FOUND"
+
+
+def test_a_rerun_need_not_wait_for_a_task_that_hung_up_during_start_up(tmp_path):
+    with leader(tmp_path) as server, Client(server) as client:
+        client.register(0, 1)
+        client.put("stale", "value")
+        crashed = client.later("WaitForAllTasks", task(5, 0))
+        wait_until(lambda: server.json("barrier", "list")["open"])
+        crashed.cancel()
+        client.register(1, 12)
+        client.register(0, 11)
+        for waiting in [client.later("WaitForAllTasks", task(5, index)) for index in range(2)]:
+            waiting.result()
+        assert client.error("TryGetKeyValue", field(1, "stale"))[0] == "NOT_FOUND"
+
+
+def test_a_rerun_of_recoverable_tasks_is_not_taken_for_a_recovery(tmp_path):
+    with leader(tmp_path, "--recoverable-tasks") as server, Client(server) as client:
+        first_run = client.register(0, 1)
+        client.register(1, 2)
+        client.put("stale", "value")
+        client("ReportErrorToService", field(1, 13), field(2, "broken"), task(5, 0))
+        early = client.register_later(0, 11)
+        assert not wait_for_result(early, 0.3)
+        assert client.register(1, 12) == wire.parse(early.result())[1] != first_run
+        assert client.error("TryGetKeyValue", field(1, "stale"))[0] == "NOT_FOUND"
 
 
 def test_recoverable_tasks_after_a_restart(tmp_path):
@@ -134,7 +162,7 @@ def test_recoverable_tasks_after_a_restart(tmp_path):
             client.register(1, 2)
             first_run(client)
             server.kill()
-        return leader(directory, "--recoverable-tasks", port=server.port)
+        return leader(directory, "--recoverable-tasks", "--heartbeat-timeout=10", port=server.port)
 
     with after_restart(tmp_path / "healthy", lambda _: None) as server, Client(server) as client:
         client.beat(0, 1)

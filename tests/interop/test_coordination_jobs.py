@@ -120,6 +120,13 @@ def test_a_jax_job_with_a_stray_process_and_a_killed_one(tmp_path, start_jax):
         assert "DEADLINE_EXCEEDED" in second("client.wait_at_barrier('step', 100)")
         assert on_each(job, "client.wait_at_barrier('step', 30000)") == [None, None]
 
+        first.send("client.wait_at_barrier('held up', 30000)")
+        (held,) = wait_until(lambda: server.json("barrier", "list")["open"])
+        assert (held["group"], held["id"], held["missing"]) == ("jax", "held up", "process 1")
+        assert server.ctl("kv", "get", "--group=jax", "run/1").stdout == "from 1\n"
+        server.ctl("barrier", "cancel", "--group=jax", "held up")
+        assert "cancelled by an operator" in first.result()
+
         assert "an earlier run of the job is still connected" in stray.failure()
         assert second("client.key_value_dir_get('run')") == [("run/0", "from 0"), ("run/1", "from 1")]
 
@@ -128,7 +135,7 @@ def test_a_jax_job_with_a_stray_process_and_a_killed_one(tmp_path, start_jax):
 
 
 def test_a_recoverable_jax_process_rejoins(tmp_path, start_jax):
-    with Flowd(tmp_path, "--jax-processes=2", "--recoverable-tasks") as server:
+    with Flowd(tmp_path, "--jax-processes=2", "--recoverable-tasks", "--heartbeat-timeout=10") as server:
         job = [start_jax(server, index) for index in range(2)]
         assert job[1]("client.key_value_set('progress', '7')") is None
         for _ in range(2):

@@ -110,7 +110,7 @@ static int64_t number_in(GBytes *value) {
     return g_ascii_strtoll(g_bytes_get_data(value, NULL), NULL, 10);
 }
 
-static void on_answer(Waiter *waiter, const Answer *answer) {
+static void on_answer(Waiter *waiter, const Reply *answer) {
     Call *call = container_of(waiter, Call, waiter);
     g_assert_cmpint(call->code, ==, PENDING);
     call->code = answer->error ? answer->error->code : STATUS_OK;
