@@ -82,18 +82,17 @@ static int pad_cpu(Call *call) {
     return call->out[0] ? 0 : -1;
 }
 
-/* The state is how many elements at the edge are not mirrored. */
-static int mirror_init(const OpNode *node, void *state, Status *status) {
+int mirror_init(const OpNode *node, void *state, Status *status) {
     TRY(*(int *)state = attr_choice(node, "mode", "SYMMETRIC|REFLECT", status));
     return 0;
 }
 
-static int check_mirrored(Call *call, const Margins *margins, const Shape *inside) {
+static int check_mirrored(const Margins *margins, const Shape *inside, int skipped, Status *status) {
     for (int i = 0; i < inside->rank; i++) {
         int64_t wanted = MAX(margins->before[i], margins->after[i]);
-        if (wanted > 0 && wanted > inside->dims[i] - *(int *)call->state)
-            return call_invalid(call, "paddings must be %s the size %" PRId64 " of axis %d, but one is %" PRId64,
-                                *(int *)call->state ? "less than" : "no greater than", inside->dims[i], i, wanted);
+        if (wanted > 0 && wanted > inside->dims[i] - skipped)
+            return status_invalid(status, "paddings must be %s the size %" PRId64 " of axis %d, but one is %" PRId64,
+                                  skipped ? "less than" : "no greater than", inside->dims[i], i, wanted);
     }
     return 0;
 }
@@ -108,19 +107,23 @@ static void region_init_mirror(Region *margin, Region *image, Tensor *padded, co
     region_narrow(image, axis, side % 2 ? -1 - skipped : 2 * size - 1 + skipped, size, -1);
 }
 
-static int mirror_pad_cpu(Call *call) {
+int tensor_mirror_pad(Tensor *input, const Tensor *paddings, int skipped, Tensor **ret, Status *status) {
     Margins margins;
-    TRY(margins_read(call->in[1], 0, call->in[0]->shape.rank, &margins, call->status));
-    TRY(check_mirrored(call, &margins, &call->in[0]->shape));
-    Tensor *out = call->out[0] = place_inside(call->in[0], &margins, call->status);
+    TRY(margins_read(paddings, 0, input->shape.rank, &margins, status));
+    TRY(check_mirrored(&margins, &input->shape, skipped, status));
+    Tensor *out = *ret = place_inside(input, &margins, status);
     if (!out)
         return -1;
     for (int side = 2 * out->shape.rank; side-- > 0;) {
         Region margin, image;
-        region_init_mirror(&margin, &image, out, &margins, side, *(int *)call->state);
+        region_init_mirror(&margin, &image, out, &margins, side, skipped);
         region_copy(&margin, &image);
     }
     return 0;
+}
+
+static int mirror_pad_cpu(Call *call) {
+    return tensor_mirror_pad(call->in[0], call->in[1], *(int *)call->state, call->out, call->status);
 }
 
 static int region_add(const Region *to, const Region *from, Status *status) {
@@ -143,7 +146,7 @@ static int mirror_pad_grad_cpu(Call *call) {
     Margins margins;
     TRY(margins_read(call->in[1], 0, shape.rank, &margins, call->status));
     TRY(margins_shrink(&margins, &shape, call->status));
-    TRY(check_mirrored(call, &margins, &shape));
+    TRY(check_mirrored(&margins, &shape, *(int *)call->state, call->status));
     _cleanup_(tensor_unrefp) Tensor *folded = tensor_copy(call->in[0], call->status);
     if (!folded)
         return -1;

@@ -17,3 +17,8 @@ void region_init_inside(Region *region, Tensor *padded, const Margins *margins, 
 
 /* A new reference to `input` with margins of `element`, or of zeros if that is NULL. */
 Tensor *tensor_pad(Tensor *input, const Margins *margins, const void *element, Status *status);
+
+/* The `init` of ops that mirror. It sets an int to how many elements at the edge are not mirrored. */
+int mirror_init(const OpNode *node, void *state, Status *status);
+/* Sets `ret` to a new reference, also if it fails later. */
+int tensor_mirror_pad(Tensor *input, const Tensor *paddings, int skipped, Tensor **ret, Status *status);
