@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-/* The shared_name by which clients ask for an anonymous resource. */
-#define ANONYMOUS_NAME "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-
 struct Containers {
     Object object;
     char *default_name;

@@ -3,6 +3,9 @@
 
 #include "kernels/kernel.h"
 
+/* The shared_name by which clients ask for an anonymous resource. */
+#define ANONYMOUS_NAME "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
 typedef struct Resource Resource;
 
 typedef struct ResourceInfo {

@@ -19,8 +19,8 @@ tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_tensor_sources)
 tests_unit_test_memory_LDADD = $(unit_libs)
 
 check_PROGRAMS += tests/unit/test-message
-tests_unit_test_message_SOURCES = tests/unit/test-message.c daemon/rpc/message.c $(kernel_sources)
-tests_unit_test_message_LDADD = $(loop_archives) $(unit_libs) $(kernel_libs) $(GRPC_LIBS)
+tests_unit_test_message_SOURCES = tests/unit/test-message.c $(daemon_sources) $(kernel_sources)
+tests_unit_test_message_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
 check_PROGRAMS += tests/unit/test-rendezvous
 tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c daemon/exec/rendezvous.c $(unit_tensor_sources)

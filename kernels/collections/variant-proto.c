@@ -10,7 +10,7 @@
 static const char *const type_names[] = {
     [VARIANT_LIST] = "tensorflow::TensorList", [VARIANT_OPTIONAL] = "tensorflow::data::Optional",
     [VARIANT_MAP] = "tensorflow::TensorMap",   [VARIANT_TENSOR] = "tensorflow::Tensor",
-    [VARIANT_RAGGED] = "RaggedTensorVariant",
+    [VARIANT_RAGGED] = "RaggedTensorVariant",  [VARIANT_ITERATOR] = "flowd::IteratorState",
 };
 
 /* Variants nest by way of the tensor codec. */
@@ -74,6 +74,8 @@ int variant_decode(Tensor *tensor, int64_t index, const uint8_t *data, size_t si
         return -1;
     if (!*proto->type_name)
         return 0;
+    if (g_str_equal(proto->type_name, "tensorflow::Iterator"))
+        return status_set(status, STATUS_UNIMPLEMENTED, "flowd cannot restore an iterator that TensorFlow has saved");
     VariantKind kind = 0;
     while (kind < G_N_ELEMENTS(type_names) && g_strcmp0(proto->type_name, type_names[kind]) != 0)
         kind++;
@@ -128,6 +130,8 @@ static int encode_list_metadata(const Variant *list, size_t n_unset, ProtobufCBi
 }
 
 static int encode(const Variant *variant, Tensor *strings, int64_t index, Status *status) {
+    if (variant->kind == VARIANT_DATASET)
+        return status_invalid(status, "A dataset cannot leave its task. Put its iterator on the same one");
     ARENA(arena);
     const Items *items = &variant->items;
     VariantTensorDataProto proto = VARIANT_TENSOR_DATA_PROTO__INIT;

@@ -4,6 +4,7 @@
 
 static void variant_destroy(Object *object) {
     items_clear(&((Variant *)object)->items);
+    object_unref(((Variant *)object)->dataset);
     memory_free(object, sizeof(Variant));
 }
 
@@ -16,8 +17,9 @@ Variant *variant_new(VariantKind kind, const ListSpec *spec, Status *status) {
 
 Variant *variant_at(const Tensor *tensor, int64_t index, VariantKind kind, Status *status) {
     static const char *const names[] = {
-        [VARIANT_LIST] = "a list",     [VARIANT_OPTIONAL] = "an optional",   [VARIANT_MAP] = "a map",
-        [VARIANT_TENSOR] = "a tensor", [VARIANT_RAGGED] = "a ragged tensor",
+        [VARIANT_LIST] = "a list",       [VARIANT_OPTIONAL] = "an optional",   [VARIANT_MAP] = "a map",
+        [VARIANT_TENSOR] = "a tensor",   [VARIANT_RAGGED] = "a ragged tensor", [VARIANT_ITERATOR] = "a saved iterator",
+        [VARIANT_DATASET] = "a dataset",
     };
     Variant *variant = tensor_object(tensor, index);
     if (variant && variant->kind == kind)

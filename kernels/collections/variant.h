@@ -11,9 +11,11 @@
 typedef enum VariantKind {
     VARIANT_LIST,
     VARIANT_OPTIONAL,
-    VARIANT_MAP,    /* A key, its value, the next key, and so on. */
-    VARIANT_TENSOR, /* One item. Three such variants are a serialised sparse tensor. */
-    VARIANT_RAGGED, /* The row splits, outermost first, and then the values. */
+    VARIANT_MAP,      /* A key, its value, the next key, and so on. */
+    VARIANT_TENSOR,   /* One item. Three such variants are a serialised sparse tensor. */
+    VARIANT_RAGGED,   /* The row splits, outermost first, and then the values. */
+    VARIANT_ITERATOR, /* A saved one; see kernels/data/archive.h. */
+    VARIANT_DATASET,  /* No items, and no encoding. */
 } VariantKind;
 
 typedef struct ListSpec {
@@ -27,6 +29,7 @@ typedef struct Variant {
     VariantKind kind;
     Items items; /* A list's unset items are NULL, and stand for zeros. An optional without a value has no items. */
     ListSpec spec;
+    Object *dataset;
 } Variant;
 
 /* It has no items. `spec` is NULL unless it is a list. */

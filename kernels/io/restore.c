@@ -2,6 +2,7 @@
 
 #include "common/varint.h"
 #include "kernels/array/region.h"
+#include "kernels/collections/variant-proto.h"
 #include "kernels/io/bundle.h"
 #include "kernels/io/checksum.h"
 #include "kernels/io/file-op.h"
@@ -85,10 +86,32 @@ static int read_strings(Restoring *restoring, const File *file, const BundleEntr
     return 0;
 }
 
+/* For each element: its length, its encoding, and the checksum so far, which counts a length as 8 bytes. */
+static int read_variants(Restoring *restoring, const File *file, const BundleEntry *entry, Tensor *tensor) {
+    _unref_ String *stored = string_new(NULL, entry->size, restoring->status);
+    if (!stored || file_read(file, stored->data, entry->size, entry->offset, restoring->status) < 0)
+        return -1;
+    const uint8_t *in = (uint8_t *)stored->data, *end = in + entry->size;
+    uint32_t checksum = 0;
+    for (int64_t i = 0; i < tensor->count; i++) {
+        uint64_t length;
+        if (!varint_read(&in, end, &length) || end - in < 4 || length > (uint64_t)(end - in - 4))
+            return damaged(restoring, file);
+        checksum = checksum_extend(checksum_extend(checksum, &length, sizeof length), in, length);
+        if (memcmp(in + length, &(uint32_t){checksum_mask(checksum)}, 4) != 0)
+            return damaged(restoring, file);
+        TRY(variant_decode(tensor, i, in, length, restoring->status));
+        checksum = checksum_extend(checksum, in + length, 4);
+        in += length + 4;
+    }
+    return in == end && checksum_mask(checksum) == entry->crc32c ? 0 : damaged(restoring, file);
+}
+
 /* Checks the entry against its shape and its file, before memory is allocated on its word. */
 static const File *locate(Restoring *restoring, const BundleEntry *entry, const Shape *shape) {
     int64_t count = shape_product(shape, 0, shape->rank), size = (int64_t)dtype_size(entry->dtype);
-    if (entry->dtype == DT_STRING ? entry->size >= count : entry->size % size == 0 && entry->size / size == count)
+    if (dtype_in(entry->dtype, TYPES_OBJECT) ? entry->size >= count
+                                             : entry->size % size == 0 && entry->size / size == count)
         return data_file(restoring, entry);
     status_set(restoring->status, STATUS_DATA_LOSS, "Its size does not fit its shape");
     return NULL;
@@ -98,8 +121,9 @@ static int read_tensor(Restoring *restoring, const BundleEntry *entry, const Sha
     const File *file = locate(restoring, entry, shape);
     if (!file || !(*ret = tensor_new(entry->dtype, shape, restoring->status)))
         return -1;
-    return entry->dtype == DT_STRING ? read_strings(restoring, file, entry, *ret)
-                                     : read_numbers(restoring, file, entry, (*ret)->data);
+    return entry->dtype == DT_STRING    ? read_strings(restoring, file, entry, *ret)
+           : entry->dtype == DT_VARIANT ? read_variants(restoring, file, entry, *ret)
+                                        : read_numbers(restoring, file, entry, (*ret)->data);
 }
 
 /* A stored slice, and what it has in common with the wanted one. */
@@ -183,7 +207,7 @@ static int restore_tensor(Restoring *restoring, int index, const String *name, c
     DType dtype = call->kernel->output_types[index];
     if (entry->dtype != (int32_t)dtype)
         return call_invalid(call, "It was saved as %s, not %s", dtype_name(entry->dtype), dtype_name(dtype));
-    if (!dtype_in(dtype, TYPES_WITH_ZERO))
+    if (!dtype_in(dtype, TYPES_WITH_ZERO) && (dtype != DT_VARIANT || entry->n_slices > 0 || string_size(spec) > 0))
         return status_set(call->status, STATUS_UNIMPLEMENTED, "flowd cannot restore a %s tensor", dtype_name(dtype));
     Slice wanted = slice_of_all(&shape);
     if (string_size(spec) > 0)

@@ -1,7 +1,9 @@
 #include <string.h>
 
 #include "common/proto.h"
+#include "common/varint.h"
 #include "kernels/array/access.h"
+#include "kernels/collections/variant-proto.h"
 #include "kernels/io/bundle.h"
 #include "kernels/io/checksum.h"
 #include "kernels/io/file-op.h"
@@ -49,6 +51,21 @@ static int write_strings(Saving *saving, const Tensor *tensor) {
     return 0;
 }
 
+/* For each element: its length, its encoding, and the checksum so far, which counts a length as 8 bytes. */
+static int write_variants(Saving *saving, const Tensor *tensor) {
+    _cleanup_(tensor_unrefp) Tensor *encoded = variants_encode(tensor, saving->call->status);
+    for (int64_t i = 0; encoded && i < encoded->count; i++) {
+        const String *string = tensor_object(encoded, i);
+        uint64_t size = string_size(string);
+        uint8_t length[VARINT_MAX_BYTES];
+        TRY(draft_write(saving->data, length, varint_write(length, size) - length));
+        saving->checksum = checksum_extend(saving->checksum, &size, sizeof size);
+        TRY(write_summed(saving, string_data(string), size));
+        TRY(write_summed(saving, &(uint32_t){checksum_mask(saving->checksum)}, 4));
+    }
+    return encoded ? 0 : -1;
+}
+
 static BundleEntry *add_entry(Saving *saving, Bytes key, DType dtype, const Shape *shape) {
     BundleEntry *entry = proto_new(saving->arena, bundle_entry, saving->call->status);
     if (!entry || !(entry->shape = shape_to_proto(shape, saving->arena, saving->call->status)))
@@ -77,7 +94,7 @@ static int add_slice(Saving *saving, const String *spec, const Tensor *tensor, B
 static int save_tensor(Saving *saving, String *name, const String *spec, const Tensor *tensor) {
     if (string_size(name) == 0)
         return call_invalid(saving->call, "A tensor's name cannot be empty");
-    if (!dtype_in(tensor->dtype, TYPES_WITH_ZERO))
+    if (!dtype_in(tensor->dtype, TYPES_WITH_ZERO) && (tensor->dtype != DT_VARIANT || string_size(spec) > 0))
         return status_set(saving->call->status, STATUS_UNIMPLEMENTED, "flowd cannot save a %s tensor",
                           dtype_name(tensor->dtype));
     Bytes key = {name->size, (uint8_t *)name->data};
@@ -88,8 +105,9 @@ static int save_tensor(Saving *saving, String *name, const String *spec, const T
         return -1;
     entry->offset = saving->data->file.size;
     saving->checksum = 0;
-    TRY(tensor->dtype == DT_STRING ? write_strings(saving, tensor)
-                                   : write_summed(saving, tensor->data, tensor_bytes(tensor)));
+    TRY(tensor->dtype == DT_STRING    ? write_strings(saving, tensor)
+        : tensor->dtype == DT_VARIANT ? write_variants(saving, tensor)
+                                      : write_summed(saving, tensor->data, tensor_bytes(tensor)));
     entry->size = saving->data->file.size - entry->offset;
     entry->crc32c = checksum_mask(saving->checksum);
     return 0;
