@@ -1,7 +1,6 @@
 """The graphs that are timed. Each function adds one to the default graph, with seeded data and weights."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -35,7 +34,7 @@ def tiny_ops() -> Step:
 
 def while_loop() -> Step:
     x = tf.placeholder(tf.float32, [])
-    _, total = tf.while_loop(lambda i, _: i < 1000, lambda i, y: (i + 1, y * 0.999 + x), (0, x))
+    _, total = tf.while_loop(lambda i, _: i < 3000, lambda i, y: (i + 1, y * 0.999 + x), (0, x))
     return Step(total, {x: normal()})
 
 
@@ -55,11 +54,16 @@ def large_echo() -> Step:
 
 
 def weights(*shape: int) -> tf.Variable:
-    return tf.Variable(normal(*shape) / np.float32(np.prod(shape[:-1]) ** 0.5))
+    values = np.random.default_rng(len(tf.global_variables())).standard_normal(shape, np.float32)
+    return tf.Variable(values / np.float32(np.prod(shape[:-1]) ** 0.5))
 
 
 def add_bias(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.bias_add(x, tf.Variable(tf.zeros(x.shape[-1])))
+
+
+def dense(x: tf.Tensor, units: int) -> tf.Tensor:
+    return add_bias(x @ weights(x.shape[-1], units))
 
 
 def classifier_step(
@@ -69,11 +73,11 @@ def classifier_step(
     optimizer: Callable[[float], tf.train.Optimizer] = tf.train.AdamOptimizer,
 ) -> Step:
     """Dense layers over `features`, and a step of the optimiser."""
-    batch, width = features.shape
-    for units_in, units_out in itertools.pairwise([width, *hidden_units]):
-        features = tf.nn.relu(add_bias(features @ weights(units_in, units_out)))
-    logits = add_bias(features @ weights(hidden_units[-1], 10))
-    labels = tf.placeholder(tf.int64, [batch])
+    for units in hidden_units:
+        features = tf.nn.relu(dense(features, units))
+    logits = dense(features, 10)
+    labels = tf.placeholder(tf.int64, features.shape[:1])
+    batch = len(next(iter(feeds.values())))
     loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits))
     # At this rate one batch is not learnt by heart while it is timed, which would leave only denormal gradients.
     train = optimizer(1e-5).minimize(loss)
@@ -85,12 +89,68 @@ def mlp() -> Step:
     return classifier_step({x: normal(*x.shape)}, x, 512, 256)
 
 
+def odd_mlp() -> Step:
+    x = tf.placeholder(tf.float32, [77, 301])
+    return classifier_step({x: normal(*x.shape)}, x, 173, 59)
+
+
+def mlp_of_any_batch() -> Step:
+    x = tf.placeholder(tf.float32, [None, 784])
+    return classifier_step({x: normal(128, 784)}, x, 512, 256)
+
+
 def cnn() -> Step:
     images = features = tf.placeholder(tf.float32, [64, 28, 28, 1])
     for channels in 32, 64:
         features = tf.nn.conv2d(features, weights(3, 3, features.shape[-1], channels), 1, "SAME")
         features = tf.nn.max_pool2d(tf.nn.relu(add_bias(features)), 2, 2, "VALID")
     return classifier_step({images: normal(*images.shape)}, tf.reshape(features, [64, 7 * 7 * 64]), 128)
+
+
+def lstm() -> Step:
+    """A While loop over time, as Keras makes it."""
+    batch, length, width, units = 32, 20, 64, 128
+    x = tf.placeholder(tf.float32, [batch, length, width])
+    sequence = tf.TensorArray(tf.float32, length).unstack(tf.transpose(x, [1, 0, 2]))
+    from_input, from_state = weights(width, 4 * units).read_value(), weights(units, 4 * units).read_value()
+    bias = tf.Variable(tf.zeros(4 * units)).read_value()
+
+    def advance(time: tf.Tensor, state: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        gates = tf.nn.bias_add(sequence.read(time) @ from_input + state @ from_state, bias)
+        admit, keep, candidate, reveal = tf.split(gates, 4, 1)
+        memory = tf.sigmoid(keep) * memory + tf.sigmoid(admit) * tf.tanh(candidate)
+        return time + 1, tf.sigmoid(reveal) * tf.tanh(memory), memory
+
+    zeros = tf.zeros([batch, units])
+    _, last, _ = tf.while_loop(lambda time, *_: time < length, advance, (0, zeros, zeros))
+    return classifier_step({x: normal(*x.shape)}, last)
+
+
+def layer_norm(x: tf.Tensor) -> tf.Tensor:
+    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+    offset, scale = tf.Variable(tf.zeros(x.shape[-1])), tf.Variable(tf.ones(x.shape[-1]))
+    return tf.nn.batch_normalization(x, mean, variance, offset, scale, 1e-6)
+
+
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * x * (1 + tf.erf(x * 0.5**0.5))
+
+
+def transformer() -> Step:
+    batch, length, width, heads = 16, 32, 128, 4
+    tokens = tf.placeholder(tf.int64, [batch, length])
+    x = tf.reshape(tf.nn.embedding_lookup(weights(1000, width), tokens) + weights(length, width), [-1, width])
+
+    def by_head(x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.reshape(dense(x, width), [batch, length, heads, -1]), [0, 2, 1, 3])
+
+    for _ in range(2):
+        scores = tf.matmul(by_head(x), by_head(x), transpose_b=True) * (width / heads) ** -0.5
+        attended = tf.transpose(tf.nn.softmax(scores) @ by_head(x), [0, 2, 1, 3])
+        x = layer_norm(x + dense(tf.reshape(attended, [-1, width]), width))
+        x = layer_norm(x + dense(gelu(dense(x, 2 * width)), width))
+    feeds = {tokens: np.random.default_rng(0).integers(0, 1000, tokens.shape)}
+    return classifier_step(feeds, tf.reduce_mean(tf.reshape(x, [batch, length, width]), 1))
 
 
 def recommender() -> Step:

@@ -1,6 +1,7 @@
 """What is measured, and how. Every measurement gets a cluster that has only just started."""
 
 import dataclasses
+import itertools
 import pathlib
 import re
 import time
@@ -61,6 +62,18 @@ def through_callable(session: tf.Session, step: graphs.Step) -> Run:
     # Keras calls this too. The public make_callable() sends RunStep.
     call = session._make_callable_from_options(options)
     return lambda: call(*step.feeds.values())[0]
+
+
+def with_changing_batch(session: tf.Session, step: graphs.Step) -> Run:
+    """Each step gets between half and all of the examples, and never as many as the step before."""
+    most = len(next(iter(step.feeds.values())))
+    sizes = itertools.cycle(np.random.default_rng(0).permutation(range(most // 2, most + 1)))
+
+    def run() -> np.ndarray:
+        size = next(sizes)
+        return session.run([step.fetch, *step.targets], {key: value[:size] for key, value in step.feeds.items()})[0]
+
+    return run
 
 
 def steps(build: Build, prepare: Callable[[tf.Session, graphs.Step], Run] = through_run_step) -> Measure:
@@ -125,12 +138,16 @@ def idle_memory(cluster: Cluster, duration: float) -> Sample:
 WORKLOADS = [
     Workload("trivial", "Trivial step", steps(graphs.trivial)),
     Workload("tiny-ops", "1,000 tiny ops", steps(graphs.tiny_ops)),
-    Workload("while", "Scalar loop, 1,000 iterations", steps(graphs.while_loop)),
+    Workload("while", "Scalar loop, 3,000 iterations", steps(graphs.while_loop)),
     Workload("feed", "Feed 120 MB", steps(graphs.large_feed)),
     Workload("fetch", "Fetch 120 MB", steps(graphs.large_fetch)),
     Workload("mlp", "MLP training step", steps(graphs.mlp)),
     Workload("mlp-callable", "MLP training step, as a callable", steps(graphs.mlp, through_callable)),
+    Workload("mlp-odd", "MLP training step, odd sizes", steps(graphs.odd_mlp)),
+    Workload("mlp-changing", "MLP training step, changing batch", steps(graphs.mlp_of_any_batch, with_changing_batch)),
     Workload("cnn", "CNN training step", steps(graphs.cnn)),
+    Workload("lstm", "LSTM training step", steps(graphs.lstm)),
+    Workload("transformer", "Transformer training step", steps(graphs.transformer)),
     Workload("recommender", "Recommender training step", steps(graphs.recommender)),
     Workload("ps-dense", "MLP step, variables on a ps", steps(graphs.on_parameter_server(graphs.mlp)), jobs=WITH_PS),
     Workload(
