@@ -53,9 +53,11 @@ daemon_sources = \
 	daemon/exec/transfer-ops.c daemon/exec/transfer-ops.h \
 	daemon/exec/workers.c daemon/exec/workers.h \
 	daemon/graph/device.c daemon/graph/device.h \
+	daemon/graph/duplicates.c \
 	daemon/graph/export.c \
 	daemon/graph/frames.c \
 	daemon/graph/function.c daemon/graph/function.h \
+	daemon/graph/fuse-elementwise.c \
 	daemon/graph/fuse.c \
 	daemon/graph/graph.c daemon/graph/graph.h \
 	daemon/graph/import.c \
@@ -65,6 +67,7 @@ daemon_sources = \
 	daemon/graph/passes.h \
 	daemon/graph/place.c \
 	daemon/graph/prune.c \
+	daemon/graph/refs.c \
 	daemon/graph/role-ops.c \
 	daemon/graph/sort.c \
 	daemon/graph/unused.c \

@@ -39,6 +39,12 @@ Kernel *kernel_new(const OpNode *node, Status *status) {
     return g_steal_pointer(&kernel);
 }
 
+int status_blame_node(Status *status, const char *name) {
+    if (strstr(status->message, "[[{{node "))
+        return -1;
+    return status_set(status, status->code, "%s\n\t [[{{node %s}}]]", status->message, name);
+}
+
 int call_park(Call *call, void *on, const char *waits_for, void (*cancel)(Call *call)) {
     call->parked_on = object_ref(on);
     call->waits_for = waits_for;

@@ -27,6 +27,9 @@ typedef struct Kernel {
 /* `node` must be bound. The kernel keeps nothing of it. */
 Kernel *kernel_new(const OpNode *node, Status *status);
 
+/* Adds the mark by which clients find the node that an error is about. Returns -1. */
+int status_blame_node(Status *status, const char *name);
+
 /* What the calls of one step share. */
 typedef struct StepContext {
     Containers *containers;

@@ -8,6 +8,7 @@
 /* The most inputs or outputs of one node. */
 #define OP_NODE_MAX_ARITY (1 << 20)
 
+typedef struct Fusion Fusion;
 typedef struct Library Library;
 
 struct OpNode {
@@ -26,6 +27,7 @@ struct OpNode {
     /* For an OP_CALLS kernel: an Object with the graph's functions. Whoever holds it may keep the attributes.
      */
     Library *library;
+    const Fusion *fusion; /* For a node that stands for several; see kernels/fused/fusion.h. */
 };
 
 /* Checks the attributes against the signature and works out the input and output types. */

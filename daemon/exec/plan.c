@@ -68,8 +68,10 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     if (!optimize)
         return 0;
     TRY(graph_optimize(graph, status));
+    TRY(graph_merge_duplicates(graph, status));
     TRY(graph_skip_unused(graph, status));
-    return graph_fuse(graph, status);
+    TRY(graph_fuse(graph, status));
+    return graph_fuse_elementwise(graph, status);
 }
 
 /* Transfers go first, since other tasks wait for them. Updates of variables go last; see OP_WRITES. */

@@ -202,12 +202,6 @@ Tensor *node_constant(Graph *graph, Node *node, Status *status) {
     return node->value = value;
 }
 
-int status_blame_node(Status *status, const char *name) {
-    if (strstr(status->message, "[[{{node "))
-        return -1;
-    return status_set(status, status->code, "%s\n\t [[{{node %s}}]]", status->message, name);
-}
-
 bool node_uses_state(const Node *node, int index) {
     return edge_type(node->edges[index]) == DT_RESOURCE ||
            (index < node->def.n_inputs && dtype_is_ref(node->def.input_types[index]));

@@ -61,6 +61,7 @@ struct Node {
     Tensor *value; /* Of a Const, once node_constant() has decoded it. */
     Frame *frame;  /* Set by graph_find_frames(), like the next. */
     Frame *output_frame;
+    bool may_give_ref; /* Set by graph_find_refs(). */
 
     Edge *forward;         /* If set, what replaces each output. */
     Node *forward_control; /* If set, what replaces the node as a control input. */
@@ -147,8 +148,6 @@ void node_replace(Graph *graph, Node *node, Node *replacement);
 int node_bind(Graph *graph, Node *node, Status *status);
 /* The value of a Const, which the graph holds. */
 Tensor *node_constant(Graph *graph, Node *node, Status *status);
-/* Adds the mark by which clients find the node that an error is about. Returns -1. */
-int status_blame_node(Status *status, const char *name);
 
 static inline bool node_has_body(const Node *node) {
     return node->role == ROLE_CALL || node->role == ROLE_BRANCH || node->role == ROLE_WHILE;

@@ -45,8 +45,15 @@ int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status);
 
 /* These leave the results of a sorted, bound graph unchanged and make it cheaper to run. */
 int graph_optimize(Graph *graph, Status *status);
+int graph_merge_duplicates(Graph *graph, Status *status);
 int graph_skip_unused(Graph *graph, Status *status);
 int graph_fuse(Graph *graph, Status *status);
+int graph_fuse_elementwise(Graph *graph, Status *status);
+
+/* A ref variable is read when the kernel that needs its value runs, so a pass must not move such a node in time. The
+ * second function is valid once the first has seen the sorted, bound graph. */
+void graph_find_refs(Graph *graph);
+bool node_may_read_ref(const Node *node);
 
 /* A loop, or the top level. */
 struct Frame {

@@ -7,13 +7,14 @@
 
 /* The length of a tile that needs no buffer. */
 #define UNBUFFERED_TILE 8192
-#define OUTPUT ELEMENTWISE_MAX_OPERANDS
+#define FEW_ELEMENTS 64
 
 enum { COLUMNS, ROWS };
 
 typedef struct Axis {
     int64_t size, per_tile, tiles;
-    int64_t strides[OUTPUT + 1]; /* In elements; 0 where an operand is broadcast. */
+    /* In elements, of the operands and then the output. 0 where an operand is broadcast. */
+    int64_t strides[ELEMENTWISE_MAX_OPERANDS + 1];
 } Axis;
 
 /* The result's axes from the innermost out, with neighbours merged wherever all operands treat them alike. */
@@ -52,20 +53,22 @@ int elementwise_shape(const Elementwise *job, Shape *ret, Status *status) {
 
 static void merge_axes(Walk *walk) {
     const Elementwise *job = walk->job;
-    int64_t passed[OUTPUT + 1] = {1, 1, 1, 1};
+    int64_t passed[ELEMENTWISE_MAX_OPERANDS + 1];
+    for (int i = 0; i <= job->n_operands; i++)
+        passed[i] = 1;
     unsigned last_present = 0;
     walk->rank = 0;
     for (int position = 0; position < walk->output->shape.rank; position++) {
         int64_t size = size_from_end(&walk->output->shape, position);
         if (size == 1)
             continue;
-        unsigned present = 1U << OUTPUT;
+        unsigned present = 1U << job->n_operands;
         for (int i = 0; i < job->n_operands; i++)
             present |= (unsigned)(size_from_end(job->operands[i].shape, position) != 1) << i;
         if (present != last_present)
             walk->axes[walk->rank++] = (Axis){1, 1};
         Axis *axis = &walk->axes[walk->rank - 1];
-        for (int i = 0; i <= OUTPUT; i++)
+        for (int i = 0; i <= job->n_operands; i++)
             if (present >> i & 1) {
                 axis->strides[i] = axis->strides[i] ?: passed[i];
                 passed[i] *= size;
@@ -129,6 +132,19 @@ static const void *fetch(const Walk *walk, int index, int64_t offset, int64_t ro
     return &staged->tile;
 }
 
+static int64_t offset_of(const Walk *walk, const int64_t *at, int index) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < walk->rank; axis++)
+        offset += at[axis] * walk->axes[axis].strides[index];
+    return offset;
+}
+
+static void call_function(const Elementwise *job, void *out, const void **in, int64_t count) {
+    for (int i = job->n_operands; i < 3; i++)
+        in[i] = in[0];
+    job->function(job->context, out, in, count);
+}
+
 static void run_tiles(void *context, int64_t begin, int64_t end) {
     const Walk *walk = context;
     const Elementwise *job = walk->job;
@@ -136,7 +152,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     DType dtype = walk->output->dtype;
     Staged staged[ELEMENTWISE_MAX_OPERANDS];
     Tile spare;
-    for (int i = 0; i < ELEMENTWISE_MAX_OPERANDS; i++)
+    for (int i = 0; i < job->n_operands; i++)
         staged[i].offset = staged[i].count = 0;
 
     int64_t at[SHAPE_MAX_RANK] = {0};
@@ -144,18 +160,14 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
         at[axis] = rest % axes[axis].tiles * axes[axis].per_tile;
 
     for (int64_t tile = begin; tile < end; tile++) {
-        int64_t offsets[OUTPUT + 1] = {0};
-        for (int axis = 0; axis < walk->rank; axis++)
-            for (int i = 0; i <= OUTPUT; i++)
-                offsets[i] += at[axis] * axes[axis].strides[i];
         int64_t rows = MIN(axes[ROWS].per_tile, axes[ROWS].size - at[ROWS]);
         int64_t columns = MIN(axes[COLUMNS].per_tile, axes[COLUMNS].size - at[COLUMNS]);
 
-        const void *in[ELEMENTWISE_MAX_OPERANDS] = {0};
-        for (int i = 0; i < ELEMENTWISE_MAX_OPERANDS; i++)
-            in[i] = i < job->n_operands ? fetch(walk, i, offsets[i], rows, columns, &staged[i], &spare) : in[0];
-        char *out = elements_at(walk->output->data, dtype, offsets[OUTPUT]);
-        job->function(job->context, job->writes == dtype ? out : spare.bytes, in, rows * columns);
+        const void *in[ELEMENTWISE_MAX_OPERANDS];
+        for (int i = 0; i < job->n_operands; i++)
+            in[i] = fetch(walk, i, offset_of(walk, at, i), rows, columns, &staged[i], &spare);
+        char *out = elements_at(walk->output->data, dtype, offset_of(walk, at, job->n_operands));
+        call_function(job, job->writes == dtype ? out : spare.bytes, in, rows * columns);
         if (job->writes != dtype)
             elements_convert(dtype, out, job->writes, &spare, rows * columns);
 
@@ -164,8 +176,26 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* For a few elements, planning a walk would cost more than they do. */
+static bool run_at_once(const Elementwise *job, Tensor *output) {
+    if (output->count > FEW_ELEMENTS || job->writes != output->dtype)
+        return false;
+    double _Complex repeated[ELEMENTWISE_MAX_OPERANDS][FEW_ELEMENTS];
+    const void *in[ELEMENTWISE_MAX_OPERANDS];
+    for (int i = 0; i < job->n_operands; i++) {
+        const Tensor *tensor = job->operands[i].tensor;
+        if (job->operands[i].read_as != tensor->dtype || (tensor->count != output->count && tensor->count != 1))
+            return false;
+        in[i] = tensor->count == output->count ? tensor->data : repeated[i];
+        if (tensor->count != output->count)
+            elements_fill(repeated[i], tensor->data, dtype_size(tensor->dtype), output->count);
+    }
+    call_function(job, output->data, in, output->count);
+    return true;
+}
+
 void elementwise_run(const Elementwise *job, Tensor *output) {
-    if (output->count == 0)
+    if (output->count == 0 || run_at_once(job, output))
         return;
     Walk walk;
     walk.job = job;

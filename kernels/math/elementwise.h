@@ -4,7 +4,7 @@
 
 #include "kernels/tensor.h"
 
-#define ELEMENTWISE_MAX_OPERANDS 3
+#define ELEMENTWISE_MAX_OPERANDS 16
 
 typedef struct Operand {
     const Tensor *tensor;
@@ -15,7 +15,7 @@ typedef struct Operand {
 typedef struct Elementwise {
     int n_operands;
     Operand operands[ELEMENTWISE_MAX_OPERANDS];
-    /* Gets in[0] in place of the operands that there are not. `out` may be one of `in`. */
+    /* Gets at least three operands, with in[0] in place of those that there are not. `out` may be one of `in`. */
     void (*function)(void *context, void *out, const void *const *in, int64_t count);
     void *context;
     DType writes;

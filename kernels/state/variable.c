@@ -104,12 +104,17 @@ static int lock_all(Call *call, Variable *const *variables, int count, VariableA
     return 0;
 }
 
-static Tensor *make_writable(Variable *variable, DType dtype, Status *status) {
-    if (check_value(variable, dtype, status) < 0)
+/* References from the first `n_harmless` inputs of the call force no copy. */
+static Tensor *make_writable(Call *call, Variable *variable, DType dtype, int n_harmless) {
+    if (check_value(variable, dtype, call->status) < 0)
         return NULL;
-    if (tensor_exclusive(variable->value) && !(variable->value->base && dtype_in(dtype, TYPES_OBJECT)))
-        return variable->value;
-    Tensor *copy = tensor_copy(variable->value, status);
+    Tensor *value = variable->value;
+    int holders = 1;
+    for (int i = 0; i < n_harmless; i++)
+        holders += call->in[i] == value;
+    if (value->refs == holders && (!value->base || (value->base->refs == 1 && !dtype_in(dtype, TYPES_OBJECT))))
+        return value;
+    Tensor *copy = tensor_copy(value, call->status);
     if (copy) {
         tensor_unref(variable->value);
         variable->value = copy;
@@ -118,19 +123,26 @@ static Tensor *make_writable(Variable *variable, DType dtype, Status *status) {
 }
 
 int variable_update(Call *call, int count, DType dtype, VariableAccess *access) {
-    Variable *variables[VARIABLE_ACCESS_MAX];
+    Variable *variables[VARIABLE_ACCESS_MAX] = {0};
     int found = 0;
     while (found < count && (variables[found] = call_variable(call, found, NULL)))
         found++;
     int result = found == count ? lock_all(call, variables, count, access) : -1;
     for (int i = 0; i < found; i++) {
-        if (result == 0 && !(access->values[i] = make_writable(variables[i], dtype, call->status)))
+        if (result == 0 && !(access->values[i] = make_writable(call, variables[i], dtype, 0)))
             result = -1;
         object_unref(variables[i]);
     }
     if (result == 0 && call->n_out > 0 && dtype_is_ref(call->kernel->output_types[0]))
         call_forward(call, 0, call->in[0]);
     return result;
+}
+
+int variable_update_from_itself(Call *call, DType dtype, VariableAccess *access) {
+    _unref_ Variable *variable = call_variable(call, 0, NULL);
+    if (!variable || lock_all(call, &(Variable *){variable}, 1, access) < 0)
+        return -1;
+    return (access->values[0] = make_writable(call, variable, dtype, call->n_in)) ? 0 : -1;
 }
 
 int variable_borrow(Call *call, DType dtype, VariableAccess *access) {

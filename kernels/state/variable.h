@@ -41,6 +41,9 @@ typedef struct VariableAccess {
 /* Locks the variables of the first `count` inputs, which must all hold `dtype`, for the kernel to overwrite their
  * elements. If the op has a ref output, this sets it to input 0. */
 int variable_update(Call *call, int count, DType dtype, VariableAccess *access);
+/* The same for the variable of input 0, and a kernel that reads no element of an input after writing that element of
+ * the variable. An input that is the variable's own value is overwritten with it, instead of forcing a copy. */
+int variable_update_from_itself(Call *call, DType dtype, VariableAccess *access);
 /* Locks the variable of input 0 for reading. Unlike a reference, this never makes a concurrent update copy the value.
  */
 int variable_borrow(Call *call, DType dtype, VariableAccess *access);
