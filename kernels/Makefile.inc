@@ -1,8 +1,9 @@
 # Op tables register themselves, so these are linked as objects: from an archive the linker would leave them out.
 kernel_sources = \
 	kernels/basic-ops.c \
-	kernels/function.c kernels/function.h \
 	kernels/float8.h \
+	kernels/for-op.c \
+	kernels/function.c kernels/function.h \
 	kernels/half.h \
 	kernels/isa.c kernels/isa.h \
 	kernels/kernel.c kernels/kernel.h \

@@ -272,12 +272,19 @@ static int add_outputs(Inliner *inliner, Body *body) {
     return graph->failure.code ? status_copy(inliner->status, &graph->failure) : 0;
 }
 
+bool node_is_within(const Node *node, const char *function) {
+    for (const CallChain *link = node->inlined_from; link; link = link->caller)
+        if (g_str_equal(link->function->signature->name, function))
+            return true;
+    return false;
+}
+
 static CallChain *extend_chain(Inliner *inliner) {
     int depth = 0;
     for (const CallChain *link = inliner->site->caller->inlined_from; link; link = link->caller)
         if (link->function == inliner->function || ++depth == FUNCTION_MAX_DEPTH) {
-            status_set(inliner->status, STATUS_UNIMPLEMENTED, "It is recursive, or calls are nested more than %d deep",
-                       FUNCTION_MAX_DEPTH);
+            status_set(inliner->status, STATUS_UNIMPLEMENTED,
+                       "It is its own branch or loop body, or calls are nested more than %d deep", FUNCTION_MAX_DEPTH);
             return NULL;
         }
     CallChain *chain = arena_new(&inliner->graph->arena, CallChain, 1, inliner->status);

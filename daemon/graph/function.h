@@ -30,6 +30,8 @@ typedef struct Body {
     Node *done;    /* Runs after those and all outputs. */
 } Body;
 
+/* Whether the node is in a copy of that function's body already. */
+bool node_is_within(const Node *node, const char *function);
 int function_inline(Graph *graph, const CallSite *site, Body *ret, Status *status);
 /* Whether the function gives back its argument `index` unchanged, as its output `index`. */
 bool function_passes_through(const Graph *graph, const NameAttrList *function, int index, int n_arguments);

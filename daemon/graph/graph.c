@@ -5,6 +5,11 @@
 #include "common/proto.h"
 #include "kernels/tensor-proto.h"
 
+/* A gradient adds outputs to an If or While, and clients do not send a node again. */
+#define LATE_GRADIENT_HINT \
+    ". If its gradient was built after the session first ran, build that earlier, or start with " \
+    "tf.compat.v1.experimental.output_all_intermediates(True)"
+
 const char role_markers[ROLE_COUNT];
 
 static void graph_destroy(Object *object) {
@@ -233,8 +238,9 @@ static int check_inputs(const Node *node, Status *status) {
             continue;
         DType given = edge_type(edge);
         if (given == DT_INVALID)
-            return status_invalid(status, "Input %d is output %d of '%s', which has %d outputs", i, edge.index,
-                                  edge.node->def.name, edge.node->def.n_outputs);
+            return status_invalid(status, "Input %d is output %d of '%s', which has %d outputs%s", i, edge.index,
+                                  edge.node->def.name, edge.node->def.n_outputs,
+                                  node_has_body(edge.node) ? LATE_GRADIENT_HINT : "");
         DType expected = node->def.signature ? node->def.input_types[i] : given;
         if (given != expected && dtype_without_ref(given) != expected)
             return status_invalid(status, "Input %d was passed %s from %s:%d, which is incompatible with expected %s%s",

@@ -1,5 +1,6 @@
 /* Function calls, If, Case and While become plain nodes with Switch and Merge, so one executor runs both styles of
  * control flow, and a body can span tasks. */
+#include "common/proto.h"
 #include "daemon/graph/function.h"
 
 static Edge *new_edges(Graph *graph, int count, Status *status) {
@@ -40,6 +41,36 @@ static void finish(Node *caller, Node *done) {
     caller->is_root = false;
 }
 
+static AttrList *type_list(Graph *graph, DType *types, int count) {
+    AttrList *list = proto_new(&graph->arena, attr_list, &graph->failure);
+    if (list) {
+        list->type = (int32_t *)types;
+        list->n_type = count;
+    }
+    return list;
+}
+
+/* A recursive call cannot be inlined, so a kernel makes it: a RemoteCall whose empty target means its own device. */
+static int call_at_run_time(Graph *graph, Node *caller, const NameAttrList *function, Node *gate, Status *status) {
+    const OpNode *def = &caller->def;
+    _cleanup_(tensor_unrefp) Tensor *empty = tensor_new(DT_STRING, SHAPE(), status);
+    NameAttrList *named = empty ? proto_new(&graph->arena, name_attr_list, status) : NULL;
+    if (!named)
+        return -1;
+    *named = (NameAttrList){named->base, function->name, function->n_attr, function->attr};
+    Node *target = graph_add_const(graph, caller, "target", empty);
+    node_add_control(graph, target, gate);
+    Node *call = graph_add(graph, caller, "", "RemoteCall",
+                           ATTRS(ATTR_LIST("Tin", type_list(graph, def->input_types, def->n_inputs)),
+                                 ATTR_LIST("Tout", type_list(graph, def->output_types, def->n_outputs)),
+                                 ATTR("f", ATTR_VALUE__VALUE_FUNC, func, named)));
+    node_add_edge(graph, call, (Edge){target, 0});
+    for (int i = 0; i < caller->n_data; i++)
+        node_add_edge(graph, call, caller->edges[i]);
+    node_replace(graph, caller, call);
+    return 0;
+}
+
 static int lower_call(Graph *graph, Node *caller, Node *gate, Status *status) {
     const OpNode *def = &caller->def;
     NameAttrList direct = {.name = def->op_name, .n_attr = def->n_attrs, .attr = def->attrs};
@@ -52,6 +83,8 @@ static int lower_call(Graph *graph, Node *caller, Node *gate, Status *status) {
                      def->output_types,
                      def->n_outputs,
                      gate};
+    if (node_is_within(caller, site.function->name))
+        return call_at_run_time(graph, caller, site.function, gate, status);
     Body body;
     TRY(function_inline(graph, &site, &body, status));
     for (int i = 0; i < def->n_outputs; i++)
@@ -206,10 +239,21 @@ static int add_body(Loop *loop, Status *status) {
     return 0;
 }
 
+/* Returns `expected` if that cannot be told without the call's attributes. */
+static int count_results(const Graph *graph, const Node *caller, const char *attr, int expected) {
+    const FunctionDef *function = g_hash_table_lookup(graph->functions, attr_find(&caller->def, attr)->func->name);
+    return function && function->signature->n_attr == 0 ? (int)function->signature->n_output_arg : expected;
+}
+
 static int lower_while(Graph *graph, Node *caller, Node *gate, Status *status) {
     int count = caller->n_data;
     if (count == 0)
         return status_invalid(status, "While needs at least one loop variable");
+    int n_tests = count_results(graph, caller, "cond", 1), n_results = count_results(graph, caller, "body", count);
+    if (n_tests != 1)
+        return status_invalid(status, "Expected a single scalar from the loop's condition, got %d tensors.", n_tests);
+    if (n_results != count)
+        return status_invalid(status, "While loop body returned %d arguments. Expected: %d", n_results, count);
     Loop loop = {graph, caller, count, 0, new_edges(graph, count, status), new_edges(graph, count, status)};
     if (!loop.before_test || !loop.in_body)
         return -1;

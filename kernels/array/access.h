@@ -49,7 +49,10 @@ static inline int check_integers(const Tensor *tensor, const char *what, Status 
 
 /* TensorFlow lets a vector of one element stand for many of its scalar arguments. */
 static inline int check_single(const Tensor *tensor, const char *what, Status *status) {
-    return tensor->count == 1 && tensor->shape.rank <= 1 ? 0 : tensor_check_rank(tensor, 0, what, status);
+    if (tensor->count == 1 && tensor->shape.rank <= 1)
+        return 0;
+    return status_invalid(status, "%s must be a scalar: it must have exactly one element, but has shape %s", what,
+                          SHAPE_TEXT(&tensor->shape));
 }
 
 static inline int check_min_rank(const Tensor *tensor, int rank, const char *what, Status *status) {

@@ -4,6 +4,7 @@
 #include "kernels/array/region.h"
 #include "kernels/collections/arithmetic.h"
 #include "kernels/math/elements.h"
+#include "kernels/parallel.h"
 
 static int output_filled(Call *call, const Shape *shape, const void *element) {
     Tensor *out = call_output(call, 0, shape);
@@ -77,31 +78,54 @@ static double as_double(const Tensor *scalar) {
     return value;
 }
 
+typedef struct Progression {
+    Tensor *out;
+    const void *start, *step;
+} Progression;
+
 /* out[i] = start + i * step, rounded at each stage as the element type would. */
-static void write_progression(Tensor *out, const void *start, const void *step) {
-    int64_t positions[TILE_BYTES / sizeof(int64_t)], most = MIN((int64_t)G_N_ELEMENTS(positions), out->count);
+static void write_rounded(void *context, int64_t begin, int64_t end) {
+    const Progression *progression = context;
+    DType dtype = progression->out->dtype;
+    double positions[TILE_BYTES / sizeof(double)];
+    int most = (int)MIN((int64_t)G_N_ELEMENTS(positions), end - begin);
     Tile starts, steps;
-    elements_fill(&starts, start, dtype_size(out->dtype), most);
-    elements_fill(&steps, step, dtype_size(out->dtype), most);
-    for (int64_t done = 0; done < out->count; done += most) {
-        int64_t count = MIN(most, out->count - done);
+    elements_fill(&starts, progression->start, dtype_size(dtype), most);
+    elements_fill(&steps, progression->step, dtype_size(dtype), most);
+    for (; begin < end; begin += most) {
+        int count = (int)MIN(most, end - begin);
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            positions[i] = done + i;
-        char *values = element_at(out, done);
-        elements_convert(out->dtype, values, DT_INT64, positions, count);
-        elements_apply(FORMULA_MUL, out->dtype, values, values, &steps, count);
-        elements_apply(FORMULA_ADD, out->dtype, values, values, &starts, count);
+        for (int i = 0; i < count; i++)
+            positions[i] = (double)begin + i;
+        char *values = element_at(progression->out, begin);
+        elements_convert(dtype, values, DT_DOUBLE, positions, count);
+        elements_apply(FORMULA_MUL, dtype, values, values, &steps, count);
+        elements_apply(FORMULA_ADD, dtype, values, values, &starts, count);
     }
 }
 
-/* Most ranges are axes or indices, which need no such care. */
-static void write_int32_progression(int32_t *out, int64_t count, uint32_t value, uint32_t step) {
-#pragma omp simd linear(value : step)
-    for (int64_t i = 0; i < count; i++) {
-        out[i] = (int32_t)value;
-        value += step;
+#define COUNT_UP(T) \
+    { \
+        T step = *(const T *)progression->step, value = *(const T *)progression->start + (T)begin * step; \
+        T *out = progression->out->data; \
+        _Pragma("omp simd linear(value : step)") for (int64_t i = begin; i < end; i++) { \
+            out[i] = value; \
+            value += step; \
+        } \
     }
+
+/* Most ranges are axes or indices, which need no such care. */
+static void write_indices(void *context, int64_t begin, int64_t end) {
+    const Progression *progression = context;
+    if (progression->out->dtype == DT_INT32)
+        COUNT_UP(uint32_t)
+    else
+        COUNT_UP(uint64_t)
+}
+
+static void write_progression(Tensor *out, const void *start, const void *step) {
+    parallel_for(out->count, 0.3, dtype_in(out->dtype, TYPES_INDEX) ? write_indices : write_rounded,
+                 &(Progression){out, start, step});
 }
 
 /* (to - from) / divisor in the element type. */
@@ -141,10 +165,7 @@ static int range_cpu(Call *call) {
     int64_t size = range_size(call);
     if (size < 0 || !call_output(call, 0, SHAPE(size)))
         return -1;
-    if (call->out[0]->dtype == DT_INT32)
-        write_int32_progression(call->out[0]->data, size, *(int32_t *)call->in[0]->data, *(int32_t *)call->in[2]->data);
-    else
-        write_progression(call->out[0], call->in[0]->data, call->in[2]->data);
+    write_progression(call->out[0], call->in[0]->data, call->in[2]->data);
     return 0;
 }
 

@@ -76,10 +76,14 @@ int scatter_rows(Call *call, Tensor *target, const Rows *rows, const Tensor *upd
 }
 
 static int scatter_nd(Call *call, Tensor *target, const Tensor *indices, const Tensor *updates) {
-    TRY(check_min_rank(target, 1, "The target", call->status));
+    if (target->shape.rank == 0)
+        return call_invalid(call, "Output must be at least 1-D, but is a scalar");
     TRY(check_min_rank(indices, 1, "indices", call->status));
     if (indices->count == 0 && updates->count == 0)
         return 0;
+    if (target->count == 0 && updates->count > 0)
+        return call_invalid(call, "Indices and updates specified for empty output of shape %s",
+                            SHAPE_TEXT(&target->shape));
     /* TensorFlow reads a vector of indices as one coordinate each. */
     Tensor column = {.dtype = indices->dtype, .count = indices->count, .data = indices->data};
     column.shape = indices->shape.rank == 1 ? *SHAPE(indices->count, 1) : indices->shape;

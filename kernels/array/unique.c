@@ -2,6 +2,8 @@
 #include "kernels/array/region.h"
 #include "kernels/array/rows.h"
 
+#define PREFETCH_AHEAD 16
+
 /* Holds row numbers of `rows`. GLib's table cannot serve, as it aborts when a request makes it too large. */
 typedef struct RowSet {
     const Tensor *rows;
@@ -114,20 +116,13 @@ static int output_counts(Call *call, const Tensor *groups, int64_t distinct) {
     return 0;
 }
 
-static int unique_cpu(Call *call) {
-    int axis = unique_axis(call);
-    TRY(axis);
-    Shape shape = call->in[0]->shape;
-    int64_t count = shape.dims[axis], distinct = 0;
-    _cleanup_(tensor_unrefp) Tensor *rows = slices_as_rows(call->in[0], axis, call->status);
+/* These two number the distinct rows in the order they appear, list the first of each, and return how many there are.
+ */
+static int64_t group_rows(Call *call, const Tensor *rows, Tensor *groups, int64_t *firsts) {
     RowSet set;
-    if (!rows || set_init(call, &set, rows, count) < 0)
-        return -1;
-    Tensor *groups = call_output(call, 1, SHAPE(count));
-    int64_t *firsts = groups ? call_scratch(call, count, sizeof *firsts) : NULL;
-    if (!firsts)
-        return -1;
-    for (int64_t i = 0; i < count; i++) {
+    TRY(set_init(call, &set, rows, groups->count));
+    int64_t distinct = 0;
+    for (int64_t i = 0; i < groups->count; i++) {
         uint32_t *slot = set_find(&set, rows, i);
         if (slot && *slot) {
             tensor_set_index(groups, i, tensor_index(groups, *slot - 1));
@@ -138,6 +133,46 @@ static int unique_cpu(Call *call) {
         tensor_set_index(groups, i, distinct);
         firsts[distinct++] = i;
     }
+    return distinct;
+}
+
+/* Embedding look-ups send ids this way at every step. A slot holds a group's number, and is fetched ahead of time. */
+static int64_t group_ids(Call *call, const Tensor *input, Tensor *groups, int64_t *firsts) {
+    const Tensor ids = *input;
+    RowSet set;
+    TRY(set_init(call, &set, input, ids.count));
+    int64_t *seen = call_scratch(call, ids.count, sizeof *seen), distinct = 0;
+    if (!seen)
+        return -1;
+    for (int64_t i = 0; i < ids.count; i++) {
+        int64_t id = tensor_index(&ids, i), later = tensor_index(&ids, MIN(i + PREFETCH_AHEAD, ids.count - 1));
+        __builtin_prefetch(&set.slots[mix(&set, 0, later) >> (64 - set.bits)]);
+        size_t at = mix(&set, 0, id) >> (64 - set.bits);
+        while (set.slots[at] && seen[set.slots[at] - 1] != id)
+            at = (at + 1) & (((size_t)1 << set.bits) - 1);
+        if (!set.slots[at]) {
+            seen[distinct] = id;
+            firsts[distinct] = i;
+            set.slots[at] = ++distinct;
+        }
+        tensor_set_index(groups, i, set.slots[at] - 1);
+    }
+    return distinct;
+}
+
+static int unique_cpu(Call *call) {
+    int axis = unique_axis(call);
+    TRY(axis);
+    Shape shape = call->in[0]->shape;
+    int64_t count = shape.dims[axis];
+    _cleanup_(tensor_unrefp) Tensor *rows = slices_as_rows(call->in[0], axis, call->status);
+    Tensor *groups = rows ? call_output(call, 1, SHAPE(count)) : NULL;
+    int64_t *firsts = groups ? call_scratch(call, count, sizeof *firsts) : NULL;
+    if (!firsts)
+        return -1;
+    bool are_ids = dtype_in(rows->dtype, TYPES_INDEX) && rows->count == count;
+    int64_t distinct = (are_ids ? group_ids : group_rows)(call, rows, groups, firsts);
+    TRY(distinct);
     shape.dims[axis] = distinct;
     if (!call_output(call, 0, &shape))
         return -1;

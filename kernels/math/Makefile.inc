@@ -12,6 +12,7 @@ kernel_sources += \
 	kernels/math/formula-op.c kernels/math/formula-op.h \
 	kernels/math/formulas.h \
 	kernels/math/loops.h \
+	kernels/math/piecewise.c kernels/math/piecewise.h \
 	kernels/math/qr.c \
 	kernels/math/scalar.h \
 	kernels/math/select.c \

@@ -58,7 +58,7 @@ bool elements_all_finite(DType dtype, const void *data, int64_t count);
 typedef void (*FormulaLoop)(Formula formula, void *out, const void *x, const void *y, const void *z, int64_t count,
                             float parameter);
 
-/* For a working type, or for bool with the logical formulas. */
+/* For a working type, for bool with the logical formulas, or for complex64 with the arithmetic ones. */
 FormulaLoop formula_loop(DType dtype);
 /* Roughly the time for one element, for parallel_for(). */
 double formula_nanoseconds(Formula formula, DType dtype);

@@ -29,7 +29,7 @@ static void F(loop)(Formula formula, void *out, const void *first, const void *s
     FORMULAS_REAL(VALUE_CASE)
     FORMULAS_REAL_TESTS(TEST_CASE)
 #endif
-#if defined(T_IS_FLOAT) || defined(T_IS_COMPLEX)
+#if (defined(T_IS_FLOAT) || defined(T_IS_COMPLEX)) && !defined(ARITHMETIC_ONLY)
     FORMULAS_INEXACT(VALUE_CASE)
 #endif
 #if defined(T_IS_INTEGER)
@@ -37,7 +37,7 @@ static void F(loop)(Formula formula, void *out, const void *first, const void *s
 #elif defined(T_IS_FLOAT)
     FORMULAS_FLOAT(VALUE_CASE)
     FORMULAS_FLOAT_TESTS(TEST_CASE)
-#elif defined(T_IS_COMPLEX)
+#elif defined(T_IS_COMPLEX) && !defined(ARITHMETIC_ONLY)
     FORMULAS_COMPLEX(VALUE_CASE)
 #endif
     default: g_assert_not_reached();
@@ -51,3 +51,4 @@ static void F(loop)(Formula formula, void *out, const void *first, const void *s
 #undef T_IS_INTEGER
 #undef T_IS_COMPLEX
 #undef T_IS_BOOL
+#undef ARITHMETIC_ONLY

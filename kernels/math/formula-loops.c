@@ -1,4 +1,4 @@
-/* The formulas' loops for the real working types, for one instruction set. */
+/* The formulas' loops for the real working types, and complex64's arithmetic, for one instruction set. */
 #include "kernels/math/loops.h"
 #include "kernels/math/vector-math.h"
 
@@ -24,6 +24,12 @@
 #define T_IS_INTEGER
 #include "kernels/math/formula-loop.h"
 
+#define T float _Complex
+#define F(name) name##_complex64
+#define T_IS_COMPLEX
+#define ARITHMETIC_ONLY
+#include "kernels/math/formula-loop.h"
+
 #define T uint8_t
 #define F(name) name##_bool
 #define T_IS_BOOL
@@ -34,5 +40,6 @@ ISA_DEFINE(FormulaLoops, formula_loops) = {{
     [DT_DOUBLE] = loop_double,
     [DT_INT32] = loop_int32,
     [DT_INT64] = loop_int64,
+    [DT_COMPLEX64] = loop_complex64,
     [DT_BOOL] = loop_bool,
 }};

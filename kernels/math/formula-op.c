@@ -10,6 +10,8 @@ static bool divides(Formula formula) {
 static DType type_to_read(Formula formula, DType dtype) {
     if (formula == FORMULA_NOT || formula == FORMULA_AND || formula == FORMULA_OR)
         return DT_BOOL;
+    if (dtype == DT_COMPLEX64 && formula_is_arithmetic(formula) && formula != FORMULA_POW)
+        return dtype;
     return formula == FORMULA_COMPLEX ? DT_COMPLEX128 : elements_working_type(dtype);
 }
 

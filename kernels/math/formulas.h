@@ -11,15 +11,15 @@
 #define FORMULAS_NUMBER(X) \
     X(ADD, 1, x + y) \
     X(SUB, 1, x - y) \
-    X(MUL, 1, x * y) \
+    X(MUL, 1, F(multiply)(x, y)) \
     X(DIV, 2, F(divide)(x, y)) \
     X(POW, 20, F(pow)(x, y)) \
     X(NEG, 1, -x) \
     X(SIGN, 1, F(sign)(x)) \
     X(ABS, 1, F(abs)(x)) \
     X(CLIP, 1, F(clip)(x, y, z)) \
-    X(SQUARE, 1, x * x) \
-    X(SQUARED_DIFFERENCE, 1, F(conj)(x - y) * (x - y))
+    X(SQUARE, 1, F(multiply)(x, x)) \
+    X(SQUARED_DIFFERENCE, 1, F(multiply)(F(conj)(x - y), x - y))
 
 #define FORMULAS_NUMBER_TESTS(X) \
     X(EQUAL, 1, x == y) \
@@ -141,6 +141,11 @@
 
 #define FORMULA_ENUMERATOR(name, cost, expression) FORMULA_##name,
 typedef enum Formula { FORMULAS_VALUES(FORMULA_ENUMERATOR) FORMULAS_TESTS(FORMULA_ENUMERATOR) FORMULA_COUNT } Formula;
+
+/* Whether it is one of FORMULAS_NUMBER. */
+static inline bool formula_is_arithmetic(Formula formula) {
+    return formula < FORMULA_MIN;
+}
 
 static inline bool formula_is_test(Formula formula) {
     return formula >= FORMULA_EQUAL;

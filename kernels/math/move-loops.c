@@ -1,4 +1,8 @@
 /* Loops that convert, repeat and choose elements, for one instruction set. */
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 #include "kernels/float8.h"
 #include "kernels/half.h"
 #include "kernels/math/loops.h"
@@ -10,15 +14,36 @@ typedef struct Bytes16 {
     uint64_t halves[2];
 } Bytes16;
 
-#define MAP(To, From, expression) \
-    _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) { \
+#define MAP(To, From, expression) MAP_FROM(0, To, From, expression)
+#define MAP_FROM(first, To, From, expression) \
+    _Pragma("GCC ivdep") for (int64_t i = (first); i < count; i++) { \
         From x = ((const From *)in)[i]; \
         ((To *)out)[i] = (To)(expression); \
     }
 
+/* These two convert whole vectors with the processor's own instructions, and return how many elements that was. */
+static int64_t widen_halves(float *out, const uint16_t *in, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8)
+        _mm256_storeu_ps(out + done, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(in + done))));
+#endif
+    return done;
+}
+
+static int64_t narrow_to_halves(uint16_t *out, const float *in, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8)
+        _mm_storeu_si128((void *)(out + done), _mm256_cvtps_ph(_mm256_loadu_ps(in + done), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    return done;
+}
+
 static void widen(void *out, DType from, const void *in, int64_t count) {
+    Float8Format format = float8_format(from);
     switch (from) {
-    case DT_HALF: MAP(float, uint16_t, half_to_float(x)) break;
+    case DT_HALF: MAP_FROM(widen_halves(out, in, count), float, uint16_t, half_to_float(x)) break;
     case DT_BFLOAT16: MAP(float, uint16_t, bfloat16_to_float(x)) break;
     case DT_BOOL: MAP(int32_t, uint8_t, x != 0) break;
     case DT_INT4: MAP(int32_t, uint8_t, ((x & 15) ^ 8) - 8) break;
@@ -34,13 +59,14 @@ static void widen(void *out, DType from, const void *in, int64_t count) {
     case DT_UINT16: MAP(int32_t, uint16_t, x) break;
     case DT_UINT32: MAP(int64_t, uint32_t, x) break;
     case DT_COMPLEX64: MAP(Complex128, Complex64, x) break;
-    default: MAP(float, uint8_t, float8_to_float(x, float8_format(from))) break;
+    default: MAP(float, uint8_t, float8_to_float(x, format)) break;
     }
 }
 
 static void narrow(DType to, void *out, const void *in, int64_t count) {
+    Float8Format format = float8_format(to);
     switch (to) {
-    case DT_HALF: MAP(uint16_t, float, float_to_half(x)) break;
+    case DT_HALF: MAP_FROM(narrow_to_halves(out, in, count), uint16_t, float, float_to_half(x)) break;
     case DT_BFLOAT16: MAP(uint16_t, float, float_to_bfloat16(x)) break;
     case DT_INT4:
     case DT_UINT4: MAP(uint8_t, int32_t, x & 15) break;
@@ -55,7 +81,7 @@ static void narrow(DType to, void *out, const void *in, int64_t count) {
     case DT_UINT16: MAP(uint16_t, int32_t, x) break;
     case DT_UINT32: MAP(uint32_t, int64_t, x) break;
     case DT_COMPLEX64: MAP(Complex64, Complex128, x) break;
-    default: MAP(uint8_t, float, float_to_float8(x, float8_format(to))) break;
+    default: MAP(uint8_t, float, float_to_float8(x, format)) break;
     }
 }
 

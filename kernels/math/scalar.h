@@ -8,6 +8,10 @@ static inline T F(conj)(T x) {
     return x;
 }
 
+static inline T F(multiply)(T x, T y) {
+    return x * y;
+}
+
 static inline bool F(is_nan)(T x) {
 #ifdef T_IS_FLOAT
     return isnan(x);
@@ -40,14 +44,6 @@ static inline T F(sign)(T x) {
 #endif
 
 #if defined(T_IS_FLOAT) || defined(T_IS_COMPLEX)
-static inline T F(divide)(T x, T y) {
-    return x / y;
-}
-
-static inline T F(abs)(T x) {
-    return fabs(x);
-}
-
 static inline T F(times_unless_zero)(T x, T y) {
     return x == 0 ? 0 : x * y;
 }
@@ -113,6 +109,14 @@ static inline T F(population_count)(T x, T width) {
 #endif
 
 #ifdef T_IS_FLOAT
+static inline T F(divide)(T x, T y) {
+    return x / y;
+}
+
+static inline T F(abs)(T x) {
+    return fabs(x);
+}
+
 static inline T F(round)(T x) {
     return rint(x);
 }
@@ -141,10 +145,12 @@ static inline T F(pow)(T x, T y) {
     return sign * pow(fabs(x), y);
 }
 
-/* For float, a minimax rational function on [-9, 9]. It is as accurate as libmvec's tanh and faster. */
+/* For float, a minimax rational function on [-9, 9]. Both forms are as accurate as libmvec's tanh and faster. */
 static inline T F(tanh)(T x) {
-    if (sizeof x > sizeof(float))
-        return tanh(x);
+    if (sizeof x > sizeof(float)) {
+        T less_one = expm1(2 * F(min)(fabs(x), 20));
+        return copysign(less_one / (less_one + 2), x);
+    }
     T s = x * x;
     T above = 1 + s * (0.1338398F + s * (0.0034989961F + s * (2.0661264e-05F + s * 1.3419825e-08F)));
     T below = 1 + s * (0.467173F + s * (0.025890207F + s * (0.00032910384F + s * 7.8047304e-07F)));
@@ -177,8 +183,28 @@ static inline T F(conj)(T x) {
     return conj(x);
 }
 
+/* C's own product calls a function to recover infinities from NaN, which TensorFlow's does not. */
+static inline T F(multiply)(T x, T y) {
+    return __builtin_complex(creal(x) * creal(y) - cimag(x) * cimag(y), creal(x) * cimag(y) + cimag(x) * creal(y));
+}
+
+/* The squares of floats cannot overflow a double, so these two need no scaling for complex64. */
+static inline T F(divide)(T x, T y) {
+    if (sizeof x > sizeof(double))
+        return x / y;
+    double a = creal(x), b = cimag(x), c = creal(y), d = cimag(y), scale = 1 / (c * c + d * d);
+    return __builtin_complex((float)((a * c + b * d) * scale), (float)((b * c - a * d) * scale));
+}
+
+static inline T F(abs)(T x) {
+    double a = creal(x), b = cimag(x);
+    return sizeof x > sizeof(double)                       ? fabs(x)
+           : (fabs(a) == INFINITY) | (fabs(b) == INFINITY) ? INFINITY
+                                                           : sqrt(a * a + b * b);
+}
+
 static inline T F(sign)(T x) {
-    return x == 0 ? 0 : x / fabs(x);
+    return x == 0 ? 0 : x / creal(F(abs)(x));
 }
 
 /* The parts are clipped separately. */

@@ -42,42 +42,43 @@ double digamma(double x) {
 }
 
 /* Euler-Maclaurin summation, for q > 0. */
-static double zeta_of_positive(double s, double q) {
+static double zeta_of_positive(double s, double q, double epsilon) {
     double sum = 0;
-    for (int i = 0; i < ASYMPTOTIC; i++)
+    for (int i = 0; i < (epsilon > DBL_EPSILON ? ASYMPTOTIC / 3 : ASYMPTOTIC); i++)
         sum += pow(q++, -s);
     double power = pow(q, -s);
     if (power == 0)
         return sum;
     sum += power * (q / (s - 1) + 0.5);
     double factor = power * s / (2 * q);
-    for (int k = 1; k <= (int)G_N_ELEMENTS(bernoulli); k++) {
+    for (int k = 1; k <= (int)G_N_ELEMENTS(bernoulli) && factor > epsilon * sum / 1024; k++) {
         sum += bernoulli[k - 1] * factor;
         factor *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * q * q);
     }
     return sum;
 }
 
-double hurwitz_zeta(double s, double q) {
+double hurwitz_zeta(double s, double q, double epsilon) {
     if (s <= 1)
         return s == 1 ? INFINITY : NAN;
     if (q > 0)
-        return zeta_of_positive(s, q);
+        return zeta_of_positive(s, q, epsilon);
     bool even = fmod(s, 2) == 0;
     if (q == rint(q) || s != rint(s))
         return even ? INFINITY : NAN;
     /* The terms with a negative base are a difference of two more zeta values. */
-    double fraction = q - floor(q), mirrored = zeta_of_positive(s, 1 - fraction) - zeta_of_positive(s, 1 - q);
-    return zeta_of_positive(s, fraction) + (even ? mirrored : -mirrored);
+    double fraction = q - floor(q),
+           mirrored = zeta_of_positive(s, 1 - fraction, epsilon) - zeta_of_positive(s, 1 - q, epsilon);
+    return zeta_of_positive(s, fraction, epsilon) + (even ? mirrored : -mirrored);
 }
 
 /* 25.11.12. */
-double polygamma(double order, double x) {
+double polygamma(double order, double x, double epsilon) {
     if (order < 0 || order != rint(order))
         return NAN;
     if (order == 0)
         return digamma(x);
-    return (fmod(order, 2) == 0 ? -1 : 1) * tgamma(order + 1) * hurwitz_zeta(order + 1, x);
+    return (fmod(order, 2) == 0 ? -1 : 1) * tgamma(order + 1) * hurwitz_zeta(order + 1, x, epsilon);
 }
 
 /* Solves erf(x) = inside for x >= 0. `outside` is 1 - inside, with the digits that subtracting would lose. */
@@ -106,7 +107,7 @@ double normal_quantile(double p) {
 
 /* b0 + a1 / (b1 + a2 / (b2 + ...)), evaluated from the front by Lentz's method. */
 typedef struct Fraction {
-    double value, numerators, denominators;
+    double epsilon, value, numerators, denominators;
 } Fraction;
 
 static double away_from_zero(double x) {
@@ -119,11 +120,11 @@ static bool fraction_extend(Fraction *fraction, double a, double b) {
     fraction->denominators = 1 / away_from_zero(b + a * fraction->denominators);
     double change = fraction->numerators * fraction->denominators;
     fraction->value *= change;
-    return fabs(change - 1) > DBL_EPSILON;
+    return fabs(change - 1) > fraction->epsilon;
 }
 
 /* The series 8.7.1 for small x, and Legendre's continued fraction for the rest. */
-static double incomplete_gamma(double a, double x, bool upper) {
+static double incomplete_gamma(double a, double x, bool upper, double epsilon) {
     if (x == 0 && !upper)
         return 0;
     if (!(a > 0 && x >= 0))
@@ -133,33 +134,33 @@ static double incomplete_gamma(double a, double x, bool upper) {
     double scale = exp(a * log(x) - x - log_gamma(a));
     if (x < a + 1) {
         double term = 1 / a, sum = term;
-        for (int n = 1; n < MAX_TERMS && term > sum * DBL_EPSILON; n++) {
+        for (int n = 1; n < MAX_TERMS && term > sum * epsilon; n++) {
             term *= x / (a + n);
             sum += term;
         }
         return upper ? 1 - scale * sum : scale * sum;
     }
-    Fraction fraction = {x + 1 - a, x + 1 - a};
+    Fraction fraction = {epsilon, x + 1 - a, x + 1 - a};
     for (int n = 1; n < MAX_TERMS; n++)
         if (!fraction_extend(&fraction, n * (a - n), x + 1 - a + 2 * n))
             break;
     return upper ? scale / fraction.value : 1 - scale / fraction.value;
 }
 
-double lower_incomplete_gamma(double a, double x) {
-    return incomplete_gamma(a, x, false);
+double lower_incomplete_gamma(double a, double x, double epsilon) {
+    return incomplete_gamma(a, x, false, epsilon);
 }
 
-double upper_incomplete_gamma(double a, double x) {
-    return incomplete_gamma(a, x, true);
+double upper_incomplete_gamma(double a, double x, double epsilon) {
+    return incomplete_gamma(a, x, true, epsilon);
 }
 
 /* The same two, differentiated term by term. The result is in units of their common factor. */
-static double scaled_gamma_slope(double a, double x) {
+static double scaled_gamma_slope(double a, double x, double epsilon) {
     double factor_rate = log(x) - digamma(a);
     if (x < a + 1) {
         double term = 1 / a, rate = factor_rate - 1 / a, sum = term * rate;
-        for (int n = 1; n < MAX_TERMS && term * a > DBL_EPSILON / 8; n++) {
+        for (int n = 1; n < MAX_TERMS && term * a > epsilon / 8; n++) {
             term *= x / (a + n);
             rate -= 1 / (a + n);
             sum += term * rate;
@@ -167,7 +168,7 @@ static double scaled_gamma_slope(double a, double x) {
         return sum;
     }
     /* A rate is the derivative of a logarithm. */
-    Fraction fraction = {x + 1 - a, x + 1 - a};
+    Fraction fraction = {epsilon, x + 1 - a, x + 1 - a};
     double rate = -1 / fraction.value, above_rate = rate, below_rate = 0;
     for (int n = 1; n < MAX_TERMS; n++) {
         Fraction before = fraction;
@@ -175,25 +176,25 @@ static double scaled_gamma_slope(double a, double x) {
         above_rate = (n * (1 - (a - n) * above_rate) / before.numerators - 1) / fraction.numerators;
         below_rate = (1 - n * (1 + (a - n) * below_rate) * before.denominators) * fraction.denominators;
         rate += above_rate + below_rate;
-        if (!changing && fabs(above_rate + below_rate) <= DBL_EPSILON * fabs(rate))
+        if (!changing && fabs(above_rate + below_rate) <= epsilon * fabs(rate))
             break;
     }
     return (rate - factor_rate) / fraction.value;
 }
 
-double gamma_quantile_slope(double a, double x) {
-    return x == 0 ? 0 : a > 0 && x > 0 ? -x * scaled_gamma_slope(a, x) : NAN;
+double gamma_quantile_slope(double a, double x, double epsilon) {
+    return x == 0 ? 0 : a > 0 && x > 0 ? -x * scaled_gamma_slope(a, x, epsilon) : NAN;
 }
 
-double incomplete_gamma_slope(double a, double x) {
+double incomplete_gamma_slope(double a, double x, double epsilon) {
     if (x == 0 || (x == INFINITY && a > 0))
         return 0;
-    return a > 0 && x > 0 ? exp(a * log(x) - x - log_gamma(a)) * scaled_gamma_slope(a, x) : NAN;
+    return a > 0 && x > 0 ? exp(a * log(x) - x - log_gamma(a)) * scaled_gamma_slope(a, x, epsilon) : NAN;
 }
 
 /* 8.17.22. */
-static double beta_fraction(double a, double b, double x) {
-    Fraction fraction = {1, 1};
+static double beta_fraction(double a, double b, double x, double epsilon) {
+    Fraction fraction = {epsilon, 1, 1};
     for (int m = 0; m < MAX_TERMS; m++) {
         double n = a + 2 * m;
         bool changing = fraction_extend(&fraction, -(a + m) * (a + b + m) * x / (n * (n + 1)), 1);
@@ -203,10 +204,10 @@ static double beta_fraction(double a, double b, double x) {
     return exp(a * log(x) + b * log1p(-x) + log_gamma(a + b) - log_gamma(a) - log_gamma(b)) / (a * fraction.value);
 }
 
-double incomplete_beta(double a, double b, double x) {
+double incomplete_beta(double a, double b, double x, double epsilon) {
     if (!(a > 0 && b > 0 && x >= 0 && x <= 1))
         return NAN;
-    return x < (a + 1) / (a + b + 2) ? beta_fraction(a, b, x) : 1 - beta_fraction(b, a, 1 - x);
+    return x < (a + 1) / (a + b + 2) ? beta_fraction(a, b, x, epsilon) : 1 - beta_fraction(b, a, 1 - x, epsilon);
 }
 
 /* The power series 10.25.2, or for large x the expansion 10.40.1. Both for x >= 0. */

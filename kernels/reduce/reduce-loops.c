@@ -70,13 +70,20 @@ static void track_highest(int64_t *restrict best, int64_t *restrict winner, cons
         }
 }
 
+/* In runs, because counters as narrow as the values make whole vectors. */
 static int64_t count_above(const float *values, int64_t count, float bar) {
-    int64_t above = 0, finite = 0;
-    for (int64_t i = 0; i < count; i++) {
-        above += values[i] > bar;
-        finite += fabsf(values[i]) < INFINITY;
+    int64_t above = 0;
+    for (int64_t done = 0; done < count; done += INT32_MAX) {
+        int32_t run = (int32_t)MIN(count - done, INT32_MAX), in_run = 0, finite = 0;
+        for (int32_t i = 0; i < run; i++) {
+            in_run += values[done + i] > bar;
+            finite += fabsf(values[done + i]) < INFINITY;
+        }
+        if (finite < run)
+            return -1;
+        above += in_run;
     }
-    return finite == count ? above : -1;
+    return above;
 }
 
 ISA_DEFINE(ReduceLoops, reduce_loops) = {

@@ -76,7 +76,9 @@ static int scan_cpu(Call *call) {
     const Shape *shape = &input->shape;
     TRY(tensor_check_rank(call->in[1], 0, "axis", call->status));
     int axis = shape_axis(tensor_index(call->in[1], 0), shape->rank, call->status);
-    TRY(axis);
+    if (axis < 0)
+        return call_invalid(call, "Expected scan axis in the range [%d, %d), not %" PRId64, -shape->rank, shape->rank,
+                            tensor_index(call->in[1], 0));
     Tensor *output = call_output(call, 0, shape);
     if (!output)
         return -1;

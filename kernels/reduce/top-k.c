@@ -6,6 +6,9 @@
 #include "kernels/reduce/keys.h"
 #include "kernels/reduce/loops.h"
 
+/* Up to here, keeping the best so far beats a search. */
+#define FEW_RANKS 4
+
 typedef struct Candidate {
     int64_t key, index;
 } Candidate;
@@ -81,6 +84,43 @@ static void rank_row(const Ranking *ranking, KeyWindow *window, int64_t row, Can
     sort_candidates(candidates, candidates + capacity, held);
 }
 
+/* Only rank k - 1, by a radix search: each round keeps the candidates in one of 256 equal parts of their range. */
+static Candidate select_in_row(const Ranking *ranking, KeyWindow *window, int64_t row, Candidate *candidates) {
+    int64_t held = 0, skipped = ranking->k - 1, low = INT64_MAX, high = INT64_MIN;
+    while (held < ranking->length) {
+        int64_t count = MIN(KEYS_AT_ONCE, ranking->length - held);
+        const int64_t *keys = keys_at(window, row * ranking->length + held, count);
+        for (int64_t i = 0; i < count; i++, held++) {
+            candidates[held] = (Candidate){keys[i], held};
+            low = MIN(low, keys[i]);
+            high = MAX(high, keys[i]);
+        }
+    }
+    while (low < high) {
+        int shift = MAX((int)g_bit_storage((uint64_t)high - low) - 8, 0);
+        int64_t sizes[256] = {0}, kept = 0;
+        for (int64_t i = 0; i < held; i++)
+            sizes[((uint64_t)high - candidates[i].key) >> shift]++;
+        uint64_t part = 0;
+        while (skipped >= sizes[part])
+            skipped -= sizes[part++];
+        for (int64_t i = 0; i < held; i++) {
+            Candidate candidate = candidates[kept] = candidates[i];
+            kept += ((uint64_t)high - candidate.key) >> shift == part;
+        }
+        low = high = candidates[0].key;
+        for (held = 0; held < kept; held++) {
+            low = MIN(low, candidates[held].key);
+            high = MAX(high, candidates[held].key);
+        }
+    }
+    return candidates[skipped];
+}
+
+static bool selects(const Ranking *ranking) {
+    return ranking->kept == 1 && ranking->k > FEW_RANKS;
+}
+
 static void rank_rows(void *context, int64_t first_worker, int64_t end_worker) {
     const Ranking *ranking = context;
     const Tensor *input = ranking->input;
@@ -91,6 +131,8 @@ static void rank_rows(void *context, int64_t first_worker, int64_t end_worker) {
     for (int64_t row = first_worker * share; row < MIN(end_worker * share, ranking->rows); row++) {
         if (ranking->k == 1)
             find_highest(ranking, &window, row, candidates);
+        else if (selects(ranking))
+            candidates[ranking->k - 1] = select_in_row(ranking, &window, row, candidates);
         else
             rank_row(ranking, &window, row, candidates);
         for (int64_t i = 0; i < ranking->kept; i++) {
@@ -111,7 +153,7 @@ static int run_ranking(Call *call, Ranking *ranking) {
     ranking->rows = input->count / ranking->length;
     double nanoseconds = (double)input->count + 30 * (double)(ranking->rows * ranking->k);
     ranking->workers = MIN(parallel_threads(nanoseconds), ranking->rows);
-    ranking->capacity = MIN(2 * ranking->k, ranking->length);
+    ranking->capacity = selects(ranking) ? ranking->length / 2 + 1 : MIN(2 * ranking->k, ranking->length);
     ranking->candidates = call_scratch(call, ranking->workers * 2 * ranking->capacity, sizeof(Candidate));
     if (!ranking->candidates)
         return -1;
@@ -170,6 +212,24 @@ static int nth_element_cpu(Call *call) {
     return ranking.values ? run_ranking(call, &ranking) : -1;
 }
 
+typedef struct InTopK {
+    const Call *call;
+    int64_t k;
+} InTopK;
+
+static void check_targets(void *context, int64_t begin, int64_t end) {
+    const InTopK *job = context;
+    const Tensor *predictions = job->call->in[0];
+    int64_t classes = predictions->shape.dims[1];
+    for (int64_t i = begin; i < end; i++) {
+        const float *row = (float *)predictions->data + i * classes;
+        int64_t target = tensor_index(job->call->in[1], i);
+        int64_t above =
+            target >= 0 && target < classes ? ISA_PICK(reduce_loops).count_above(row, classes, row[target]) : -1;
+        ((bool *)job->call->out[0]->data)[i] = above >= 0 && above < job->k;
+    }
+}
+
 static int in_top_k_cpu(Call *call) {
     const Tensor *predictions = call->in[0], *targets = call->in[1];
     int64_t k;
@@ -182,14 +242,7 @@ static int in_top_k_cpu(Call *call) {
     Tensor *output = call_output(call, 0, &targets->shape);
     if (!output)
         return -1;
-    int64_t classes = predictions->shape.dims[1];
-    for (int64_t i = 0; i < targets->count; i++) {
-        const float *row = (float *)predictions->data + i * classes;
-        int64_t target = tensor_index(targets, i);
-        int64_t above =
-            target >= 0 && target < classes ? ISA_PICK(reduce_loops).count_above(row, classes, row[target]) : -1;
-        ((bool *)output->data)[i] = above >= 0 && above < k;
-    }
+    parallel_for(targets->count, 0.2 * (double)predictions->shape.dims[1], check_targets, &(InTopK){call, k});
     return 0;
 }
 

@@ -209,3 +209,39 @@ def test_endless_loop_can_be_stopped(server):
         thread.join()
         wait_until(lambda: watcher.run(turns) == watcher.run(turns))
     assert errors
+
+
+def test_a_counted_loop(compare):
+    @function.Defun(tf.int32, tf.float32)
+    def body(i, total):
+        return total * 2 + tf.cast(i, tf.float32)
+
+    def build(bounds):
+        return tf.raw_ops.For(start=bounds[0], limit=bounds[1], delta=bounds[2], input=[0.5], body=body)
+
+    for bounds in (0, 7, 2), (5, -3, -3), (4, 4, 0):
+        compare(build, np.int32(bounds))
+    compare.fails(build, np.int32([0, 1, -1]))
+
+
+def test_recursion(compare, style):
+    if style != "functional":
+        pytest.skip("only functional control flow can stop a recursion")
+
+    def build(n):
+        # The client cannot trace a recursion, so the inner calls are pointed at the outer function afterwards.
+        with tf.Graph().as_default() as draft:
+            inner = tf.function(lambda n: n + 0, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+            outer = tf.function(
+                lambda n: tf.cond(n < 2, lambda: n, lambda: inner(n - 1) + inner(n - 2)), autograph=False
+            )
+            result = outer(tf.placeholder(tf.int32, [], "n"))
+        definition = draft.as_graph_def()
+        for node in (node for each in definition.library.function for node in each.node_def):
+            if "f" in node.attr:
+                node.attr["f"].func.name = result.op.get_attr("f").name
+        return tf.import_graph_def(definition, {"n": n}, [result.name])[0]
+
+    assert compare.on_flowd(build, np.int32(15)) == 610
+    with pytest.raises(tf.errors.ResourceExhaustedError, match="nested"):
+        compare.on_flowd(build, np.int32(1 << 30))
