@@ -20,6 +20,7 @@ include daemon/Makefile.inc
 include daemon/bus/Makefile.inc
 include daemon/coordination/Makefile.inc
 include daemon/eager/Makefile.inc
+include daemon/link/Makefile.inc
 include ctl/Makefile.inc
 include man/Makefile.inc
 include units/Makefile.inc

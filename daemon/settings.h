@@ -23,6 +23,7 @@ typedef struct Settings {
     char **data_dirs, **listen, **allow;
     int64_t task_id, threads, cpu_devices, memory_limit;
     double peer_timeout;
+    bool shared_memory;
     SessionOptions session;
     TlsSettings tls;
     char *metrics, *check_graph, *collective_leader;

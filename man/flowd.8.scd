@@ -111,6 +111,13 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	even a health check, for this long. The default is 60. Once the leader has
 	declared that task dead, 2 seconds are enough.
 
+*--shared-memory*[=*no*]
+	Pass large tensors through shared memory to another flowd that runs on this host
+	as the same user. The two agree on it over their connection, so admission and
+	TLS apply as ever, and in any other case they use the connection. It is on by
+	default. The memory is outside *--memory-limit*, holds only what is on its way,
+	and is given back after 10 idle seconds.
+
 *--collective-leader* _JOB_-_INDEX_
 	The task that forms the groups of collective ops. All tasks must name the
 	same one, stock servers in *experimental.collective_group_leader*, whose

@@ -68,6 +68,7 @@ These take a restart:
 - *operation-timeout-ms*
 - *peer-timeout*
 - *recoverable-tasks*
+- *shared-memory*
 - *soft-placement*
 - *state-dir*
 - *threads*

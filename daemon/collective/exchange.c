@@ -125,8 +125,9 @@ static int pull(Lane *lane, const Member *from, const char *key, Status *status)
     request.signature = instance->group->generation ? instance->signature : "";
     request.occurrence = instance->occurrence;
     _unref_ Peer *peer = instance_peer(instance, from->task, status);
-    PeerRequest call = {WORKER_METHOD("RecvBuf"), &request, NULL, &recv_buf_response__descriptor,
-                        .waits_for_peer = true};
+    PeerRequest call = {
+        WORKER_METHOD("RecvBuf"), &request, NULL, &recv_buf_response__descriptor, .waits_for_peer = true,
+        .in_every_step = true};
     if (!peer || !(lane->pull = peer_call_new(peer, &call, status)))
         return -1;
     object_ref(instance);

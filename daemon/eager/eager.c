@@ -1,6 +1,7 @@
 #include "daemon/eager/eager.h"
 
 #include "daemon/eager/batch.h"
+#include "daemon/rpc/stream.h"
 
 static DeviceAttributes **own_devices(Context *context, RpcCall *call, size_t *count, Status *status) {
     _unref_ View *view = context_view(context);
@@ -78,7 +79,7 @@ const RpcMethod eager_methods[] = {
     {EAGER_METHOD("KeepAlive"), &keep_alive_request__descriptor, keep_alive},
     {EAGER_METHOD("CloseContext"), &close_context_request__descriptor, close_context, .slow = true},
     {EAGER_METHOD("Enqueue"), &enqueue_request__descriptor, enqueue},
-    {EAGER_METHOD("StreamingEnqueue"), &enqueue_request__descriptor, enqueue, .streams = true},
+    {EAGER_METHOD("StreamingEnqueue"), &enqueue_request__descriptor, enqueue, .serve_stream = rpc_stream_serve},
     {EAGER_METHOD("RunComponentFunction"), &run_component_request__descriptor, run_component},
     {EAGER_METHOD("WaitQueueDone"), &wait_queue_done_request__descriptor, wait_queue_done},
     {0},

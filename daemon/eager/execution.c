@@ -192,7 +192,8 @@ static void ask_to_run(const Execution *execution, const Component *component, F
     request.clean_up_unasked = true;
     request.calling_task = execution->routine->view->task;
     fanout_add(fanout, component->peer,
-               &(PeerRequest){EAGER_METHOD("RunComponentFunction"), &request, NULL, &operation_result__descriptor});
+               &(PeerRequest){EAGER_METHOD("RunComponentFunction"), &request, NULL, &operation_result__descriptor,
+                              .in_every_step = true});
 }
 
 static void start_parts(Execution *execution) {
@@ -252,8 +253,9 @@ static void join_step(Execution *execution, StepOptions *options) {
     options->rendezvous = execution->rendezvous =
         fetches_one ? rendezvous_new() : step_table_enter(context->task->steps, execution->step_id, context);
     options->want = fetches_one ? inbox_want_alone : inbox_want;
-    options->want_context = execution->inbox = inbox_new(
-        context->task, routine->view->roster->cluster, routine->view->task, execution->step_id, execution->rendezvous);
+    options->want_context = execution->inbox =
+        inbox_new(context->task, routine->view->roster->cluster, routine->view->task, execution->step_id,
+                  execution->rendezvous, routine->plan);
 }
 
 static int make(Context *context, const Order *order, Routine *routine, Tensor **inputs, Execution **ret,

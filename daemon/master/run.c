@@ -205,7 +205,8 @@ static void start_parts(Run *run) {
         for (int i = 0; i < program->n_remote; i++) {
             request.graph_handle = program->remote[i].handle;
             fanout_add(fanout, program->remote[i].peer,
-                       &(PeerRequest){WORKER_METHOD("RunGraph"), &request, NULL, &run_graph_response__descriptor});
+                       &(PeerRequest){WORKER_METHOD("RunGraph"), &request, NULL, &run_graph_response__descriptor,
+                                      .in_every_step = true});
         }
         start_remote(run, fanout);
     }
@@ -220,7 +221,8 @@ static void open_rendezvous(Run *run, StepOptions *options) {
     if (run->program->n_remote > 0) {
         options->want = inbox_want;
         options->want_context = run->inbox =
-            inbox_new(task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous);
+            inbox_new(task, roster->cluster, ((ClusterTask *)roster->tasks->pdata[0])->name, run->id, run->rendezvous,
+                      run->program->plan);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
+#include "daemon/link/link.h"
 #include "daemon/log.h"
 #include "daemon/rpc/server.h"
 #include "proto/master.pb-c.h"
@@ -17,6 +18,8 @@
 #define DEAD_AFTER_US (2 * G_TIME_SPAN_SECOND)
 #define NOTIFY_TIMEOUT_MS 10000
 #define RETIRED_CHANNEL_MS 1000
+/* A stock task may be replaced by a flowd. */
+#define LINK_RETRY_US (60 * G_TIME_SPAN_SECOND)
 #define INLINE_RESPONSE_BYTES (4 << 20)
 #define REMOTE_ERROR_PREFIX "From /job:"
 #define UNREACHABLE_PREFIX "Cannot reach /job:"
@@ -39,6 +42,8 @@ struct Peer {
     Peers *peers;
     char *task, *address;
     grpc_channel *channel;
+    Link *link; /* On that channel. */
+    int64_t link_opened_at;
     LIST_HEAD(, PeerCall) calls;
     int64_t silent_since;
     bool is_watched, probing;
@@ -52,12 +57,14 @@ struct PeerCall {
     LIST_ENTRY(PeerCall) link;
     const ProtobufCMessageDescriptor *response_type;
     bool waits_for_peer, is_probe;
-    PeerDone done;
+    PeerDone done, part;
     void *context;
     RpcEvent ended;
     Job job;
 
-    grpc_call *grpc;
+    const char *path;
+    LinkCall linked;
+    grpc_call *grpc; /* NULL if it is on a link. */
     grpc_byte_buffer *request, *response;
     grpc_metadata_array metadata, trailers;
     grpc_status_code code;
@@ -106,6 +113,7 @@ static grpc_channel *open_channel(const Tls *tls, const char *address) {
 
 static void peer_destroy(Object *object) {
     Peer *peer = (Peer *)object;
+    link_retire(peer->link);
     if (peer->channel)
         grpc_channel_destroy(peer->channel);
     g_free(peer->task);
@@ -135,6 +143,7 @@ static void call_destroy(Object *object) {
     grpc_slice_unref(call->details);
     if (call->grpc)
         grpc_call_unref(call->grpc);
+    link_call_clear(&call->linked);
     arena_clear(&call->arena);
     object_unref(call->peer);
     g_free(call);
@@ -202,10 +211,47 @@ static void note_outcome(PeerCall *call) {
 static void on_ended(RpcEvent *event, bool ok) {
     PeerCall *call = container_of(event, PeerCall, ended);
     note_outcome(call);
-    if (call->response && grpc_byte_buffer_length(call->response) > INLINE_RESPONSE_BYTES)
+    if (call->response && grpc_byte_buffer_length(call->response) > INLINE_RESPONSE_BYTES && workers_on_rpc_thread())
         workers_post(&call->job);
     else
         complete(&call->job);
+}
+
+static void on_link_part(LinkCall *linked, grpc_byte_buffer *payload) {
+    PeerCall *call = container_of(linked, PeerCall, linked);
+    ARENA(arena);
+    STATUS(status);
+    counters.received_bytes += (long)grpc_byte_buffer_length(payload);
+    void *response = message_decode(payload, call->response_type, &arena, &status);
+    grpc_byte_buffer_destroy(payload);
+    if (call->part)
+        call->part(call->context, response, &status);
+}
+
+static void on_link_ended(LinkCall *linked, grpc_byte_buffer *response, const Status *status) {
+    PeerCall *call = container_of(linked, PeerCall, linked);
+    call->response = response;
+    call->code = (grpc_status_code)status->code;
+    call->details = grpc_slice_from_copied_string(status->message ?: "");
+    on_ended(&call->ended, true);
+}
+
+/* The lock is held. Until a link is ready, calls go without. */
+static bool has_link(Peer *peer) {
+    LinkState state = peer->link ? link_state(peer->link) : LINK_LOST;
+    if (state == LINK_LOST ||
+        (state == LINK_UNKNOWN_TO_PEER && g_get_monotonic_time() - peer->link_opened_at > LINK_RETRY_US)) {
+        link_retire(peer->link);
+        peer->link = link_open(peer->channel);
+        peer->link_opened_at = g_get_monotonic_time();
+    }
+    return state == LINK_READY;
+}
+
+/* The lock is held. Calls that are under way keep the link. */
+static grpc_channel *take_channel(Peer *peer) {
+    link_retire(g_steal_pointer(&peer->link));
+    return g_steal_pointer(&peer->channel);
 }
 
 PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) {
@@ -219,6 +265,8 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) 
                        .waits_for_peer = request->waits_for_peer,
                        .ended = {on_ended},
                        .job.run = complete,
+                       .path = request->path,
+                       .linked = {on_link_part, on_link_ended},
                        .request = encoded};
     gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
     if (request->timeout_ms)
@@ -230,8 +278,11 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) 
         return NULL;
     }
     peer->channel = peer->channel ?: open_channel(peer->peers->tls, peer->address);
-    call->grpc = grpc_channel_create_call(peer->channel, NULL, 0, rpc_loop_queue(),
-                                          grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
+    if (request->in_every_step && has_link(peer))
+        link_call_init(&call->linked, peer->link);
+    else
+        call->grpc = grpc_channel_create_call(peer->channel, NULL, 0, rpc_loop_queue(),
+                                              grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
     return g_steal_pointer(&call);
 }
 
@@ -256,11 +307,15 @@ static bool track(PeerCall *call) {
     return true;
 }
 
-void peer_call_start(PeerCall *call, PeerDone done, void *context) {
-    counters.sent_bytes += (long)grpc_byte_buffer_length(call->request);
-    call->done = done;
-    call->context = context;
-    object_ref(call);
+void peer_call_on_part(PeerCall *call, PeerDone part) {
+    call->part = part;
+}
+
+static bool send_request(PeerCall *call) {
+    if (!call->grpc) {
+        link_call_start(&call->linked, call->path, g_steal_pointer(&call->request));
+        return true;
+    }
     grpc_op ops[] = {
         {GRPC_OP_SEND_INITIAL_METADATA, call->waits_for_peer ? GRPC_INITIAL_METADATA_WAIT_FOR_READY : 0},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->request},
@@ -269,15 +324,30 @@ void peer_call_start(PeerCall *call, PeerDone done, void *context) {
         {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->response},
         {GRPC_OP_RECV_STATUS_ON_CLIENT, .data.recv_status_on_client = {&call->trailers, &call->code, &call->details}},
     };
-    if (track(call) && grpc_call_start_batch(call->grpc, ops, G_N_ELEMENTS(ops), &call->ended, NULL) == GRPC_CALL_OK)
+    return grpc_call_start_batch(call->grpc, ops, G_N_ELEMENTS(ops), &call->ended, NULL) == GRPC_CALL_OK;
+}
+
+void peer_call_start(PeerCall *call, PeerDone done, void *context) {
+    counters.sent_bytes += (long)grpc_byte_buffer_length(call->request);
+    call->done = done;
+    call->context = context;
+    object_ref(call);
+    if (track(call) && send_request(call))
         return;
     call->code = GRPC_STATUS_CANCELLED;
     on_ended(&call->ended, false);
 }
 
+static void cancel_with(PeerCall *call, StatusCode code, const char *reason) {
+    if (call->grpc)
+        grpc_call_cancel_with_status(call->grpc, (grpc_status_code)code, reason, NULL);
+    else
+        link_call_cancel(&call->linked, &(Status){code, (char *)reason});
+}
+
 void peer_call_cancel(PeerCall *call) {
     if (call)
-        grpc_call_cancel(call->grpc, NULL);
+        cancel_with(call, STATUS_CANCELLED, "The call was cancelled");
 }
 
 /* gRPC's C++ server gives no reason, and flowd always gives one. */
@@ -315,12 +385,12 @@ static void give_up(Peer *peer, int64_t silence, const char *grounds) {
     PeerCall *call;
     LIST_FOREACH (call, &peer->calls, link)
         if (!call->waits_for_peer && !call->is_probe) {
-            grpc_call_cancel_with_status(call->grpc, GRPC_STATUS_UNAVAILABLE, reason, NULL);
+            cancel_with(call, STATUS_UNAVAILABLE, reason);
             cancelled_any = true;
         }
     /* TCP may take minutes to notice that this connection is dead. */
     if (cancelled_any && peer->channel)
-        grpc_channel_destroy(g_steal_pointer(&peer->channel));
+        grpc_channel_destroy(take_channel(peer));
 }
 
 /* The lock is held. */
@@ -401,8 +471,8 @@ void peers_set_tls(Peers *peers, Tls *tls) {
         bool same = g_strcmp0(before, after) == 0 && (!after || tls_identity_equal(&old->identity, &tls->identity));
         /* Not at once, or a call that is made but not yet started would fail. */
         if (peer->channel && !same)
-            g_source_unref(timer_new(RETIRED_CHANNEL_MS, fire_once, g_steal_pointer(&peer->channel),
-                                     (GDestroyNotify)grpc_channel_destroy));
+            g_source_unref(
+                timer_new(RETIRED_CHANNEL_MS, fire_once, take_channel(peer), (GDestroyNotify)grpc_channel_destroy));
     }
 }
 
@@ -469,9 +539,14 @@ static bool await_drained(Peers *peers, int64_t deadline) {
     return true;
 }
 
+static void retire_link(void *name, void *peer, void *unused) {
+    link_retire(g_steal_pointer(&((Peer *)peer)->link));
+}
+
 bool peers_stop(Peers *peers, int64_t deadline) {
     LOCKED(&peers->lock);
     peers->stopping = true;
+    g_hash_table_foreach(peers->by_name, retire_link, NULL);
     /* The first part of the time lets the calls that delete worker sessions get through. */
     if (await_drained(peers, (g_get_monotonic_time() + deadline) / 2))
         return true;

@@ -46,6 +46,7 @@ typedef struct PeerRequest {
     const ProtobufCMessageDescriptor *response_type;
     int64_t timeout_ms;  /* 0 for none. */
     bool waits_for_peer; /* However long it is down. */
+    bool in_every_step;  /* So it goes over a link if the peer is a flowd. It must have no timeout. */
 } PeerRequest;
 
 /* `response` is NULL on failure, and lives as long as the call. */
@@ -53,6 +54,9 @@ typedef void (*PeerDone)(void *context, void *response, const Status *status);
 
 /* Encodes the request, and sends nothing yet. */
 PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status);
+/* Before the start. `part` runs for each response that a link brings ahead of the answer, in order and with the context
+ * of `done`. The response lives until it returns. */
+void peer_call_on_part(PeerCall *call, PeerDone part);
 /* `done` may be NULL. Otherwise it runs once, on any thread. */
 void peer_call_start(PeerCall *call, PeerDone done, void *context);
 void peer_call_cancel(PeerCall *call);

@@ -10,7 +10,6 @@
 #include "daemon/counters.h"
 #include "daemon/exec/side-threads.h"
 #include "daemon/log.h"
-#include "daemon/rpc/stream.h"
 #include "proto/master.pb-c.h"
 
 /* Larger requests are decoded on a worker. */
@@ -34,7 +33,7 @@ typedef struct Connection {
 struct RpcServer {
     grpc_server *admitted, *refused;
     GPtrArray *endpoints;
-    GHashTable *rare; /* From a path to its Endpoint, which gRPC knows nothing of. */
+    GHashTable *by_path; /* An Endpoint for every method, also the rare ones, which gRPC knows nothing of. */
     const Endpoint *open_to_all;
     RpcEvent stopped;
 
@@ -178,6 +177,19 @@ int rpc_send_ahead(RpcCall *call, const void *response, Status *status) {
     return 0;
 }
 
+bool rpc_takes_parts(const RpcCall *call) {
+    return call->carried && call->carried->carrier->send_part;
+}
+
+int rpc_send_part(RpcCall *call, const void *response, MessageMemory *memory, Status *status) {
+    grpc_byte_buffer *encoded = message_encode(response, memory, status);
+    if (!encoded)
+        return -1;
+    counters.sent_bytes += (long)grpc_byte_buffer_length(encoded);
+    call->carried->carrier->send_part(call->carried->carrier, encoded);
+    return 0;
+}
+
 static void on_closed(RpcEvent *event, bool ok) {
     _unref_ RpcCall *call = container_of(event, RpcCall, closed);
     _unref_ void *owner = call->cancel_owner;
@@ -291,7 +303,7 @@ static bool receive_rare(RpcCall *call) {
     g_autofree char *path =
         g_strndup((const char *)GRPC_SLICE_START_PTR(call->details.method), GRPC_SLICE_LENGTH(call->details.method));
     const Endpoint *rare =
-        call->endpoint->grpc == server->admitted && path ? g_hash_table_lookup(server->rare, path) : NULL;
+        call->endpoint->grpc == server->admitted && path ? g_hash_table_lookup(server->by_path, path) : NULL;
     if (!rare)
         return false;
     call->endpoint = rare;
@@ -309,9 +321,9 @@ static void on_arrived(RpcEvent *event, bool ok) {
     }
     await_call(call->endpoint);
     const RpcMethod *method = call->endpoint->method;
-    if (method && method->streams) {
+    if (method && method->serve_stream) {
         g_autofree char *client = rpc_client(call);
-        rpc_stream_serve(call->grpc, method, call->endpoint->service, client);
+        method->serve_stream(call->grpc, method, call->endpoint->service, client);
         object_unref(call);
     } else if (method) {
         rpc_dispatch(call);
@@ -330,8 +342,8 @@ static void await_call(const Endpoint *endpoint) {
     grpc_call_error error =
         endpoint->method ? grpc_server_request_registered_call(endpoint->grpc, endpoint->registration, &call->grpc,
                                                                &call->details.deadline, &call->metadata,
-                                                               endpoint->method->streams ? NULL : &call->payload, queue,
-                                                               queue, &call->arrived)
+                                                               endpoint->method->serve_stream ? NULL : &call->payload,
+                                                               queue, queue, &call->arrived)
                          : grpc_server_request_call(endpoint->grpc, &call->grpc, &call->details, &call->metadata, queue,
                                                     queue, &call->arrived);
     if (error != GRPC_CALL_OK)
@@ -419,7 +431,7 @@ RpcServer *rpc_server_new(void) {
     RpcServer *server = g_new0(RpcServer, 1);
     server->endpoints = g_ptr_array_new_with_free_func(g_free);
     server->connections = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, connection_free);
-    server->rare = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    server->by_path = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     server->stopped.handle = on_stopped;
     server->admitted = new_grpc_server(server, for_admitted, G_N_ELEMENTS(for_admitted));
     server->refused = new_grpc_server(server, for_refused, G_N_ELEMENTS(for_refused));
@@ -430,9 +442,10 @@ void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *s
     for (const RpcMethod *method = methods; method->path; method++) {
         void *registration = grpc_server_register_method(
             server->admitted, method->path, NULL,
-            method->streams ? GRPC_SRM_PAYLOAD_NONE : GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
+            method->serve_stream ? GRPC_SRM_PAYLOAD_NONE : GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER, 0);
         Endpoint endpoint = {server, server->admitted, method, service, registration};
         g_ptr_array_add(server->endpoints, g_memdup2(&endpoint, sizeof endpoint));
+        g_hash_table_insert(server->by_path, (char *)method->path, g_memdup2(&endpoint, sizeof endpoint));
         if (method->open_to_all)
             server->open_to_all = server->endpoints->pdata[server->endpoints->len - 1];
     }
@@ -440,7 +453,7 @@ void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *s
 
 void rpc_server_add_rare_service(RpcServer *server, const RpcMethod *methods, void *service) {
     for (const RpcMethod *method = methods; method->path; method++)
-        g_hash_table_insert(server->rare, (char *)method->path,
+        g_hash_table_insert(server->by_path, (char *)method->path,
                             g_memdup2(&(Endpoint){server, server->admitted, method, service}, sizeof(Endpoint)));
 }
 
@@ -448,14 +461,15 @@ static gboolean has_prefix(void *path, void *endpoint, void *prefix) {
     return g_str_has_prefix(path, prefix);
 }
 
+const RpcMethod *rpc_server_find_method(const RpcServer *server, const char *path, void **ret_service) {
+    const Endpoint *endpoint = g_hash_table_lookup(server->by_path, path);
+    *ret_service = endpoint ? endpoint->service : NULL;
+    return endpoint ? endpoint->method : NULL;
+}
+
 bool rpc_server_has_service(const RpcServer *server, const char *name) {
     g_autofree char *prefix = g_strconcat("/", name, "/", NULL);
-    for (size_t i = 0; i < server->endpoints->len; i++) {
-        const Endpoint *endpoint = server->endpoints->pdata[i];
-        if (endpoint->method && g_str_has_prefix(endpoint->method->path, prefix))
-            return true;
-    }
-    return g_hash_table_find(server->rare, has_prefix, prefix);
+    return g_hash_table_find(server->by_path, has_prefix, prefix);
 }
 
 bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials) {
@@ -519,7 +533,7 @@ void rpc_server_free(RpcServer *server) {
     grpc_server_destroy(server->admitted);
     grpc_server_destroy(server->refused);
     g_ptr_array_unref(server->endpoints);
-    g_hash_table_destroy(server->rare);
+    g_hash_table_destroy(server->by_path);
     g_hash_table_destroy(server->connections);
     g_free(server);
 }

@@ -20,7 +20,8 @@ typedef struct RpcMethod {
     /* For one method: refused callers get an answer too. Their request is NULL, since gRPC would hold all of it,
      * however long, before it applied any limit. */
     bool open_to_all;
-    bool streams; /* In both directions; see stream.h. */
+    /* For a method that streams in both directions. It takes the call as it arrives, and borrows the arguments. */
+    void (*serve_stream)(grpc_call *stream, const struct RpcMethod *method, void *service, const char *client);
 } RpcMethod;
 
 RpcServer *rpc_server_new(void);
@@ -29,6 +30,8 @@ void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *s
 /* The same for unary methods that are not on the path of a step. gRPC keeps a table of the others in every connection,
  * at 180 bytes a method, whereas these cost an extra event in each call. */
 void rpc_server_add_rare_service(RpcServer *server, const RpcMethod *methods, void *service);
+/* NULL if there is none. */
+const RpcMethod *rpc_server_find_method(const RpcServer *server, const char *path, void **ret_service);
 bool rpc_server_has_service(const RpcServer *server, const char *name);
 /* Has gRPC listen at `address` itself, and admit whoever completes the handshake. */
 bool rpc_server_listen(RpcServer *server, const char *address, grpc_server_credentials *credentials);
@@ -65,6 +68,11 @@ void rpc_fail_with_details(RpcCall *call, const Status *status, ProtobufCBinaryD
 /* Sends one message ahead of the answer, which makes the response a stream. At most once for a call. */
 int rpc_send_ahead(RpcCall *call, const void *response, Status *status);
 
+/* Whether the caller takes any number of responses ahead of the answer, as only one on a link does. */
+bool rpc_takes_parts(const RpcCall *call);
+/* `memory` holds the response's large fields. */
+int rpc_send_part(RpcCall *call, const void *response, MessageMemory *memory, Status *status);
+
 /* Calls `cancel` if the client gives up or its deadline passes before the call is answered. The call must still be
  * answered. `owner` is an Object, which is kept alive until then. At most once for a call. */
 void rpc_on_cancel(RpcCall *call, void (*cancel)(void *owner), void *owner);
@@ -75,6 +83,8 @@ bool rpc_move_to_worker(RpcCall *call);
 typedef struct RpcCarrier {
     /* Runs once, on any thread, and takes `response`, which is NULL on failure. */
     void (*answer)(struct RpcCarrier *carrier, grpc_byte_buffer *response, const Status *status);
+    /* Optional. Takes `response`. */
+    void (*send_part)(struct RpcCarrier *carrier, grpc_byte_buffer *response);
 } RpcCarrier;
 
 /* Takes `request`. The carrier posts the job that handles the call, and owes it one rpc_hang_up(). */

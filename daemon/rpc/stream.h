@@ -4,5 +4,5 @@
 
 #include "daemon/rpc/server.h"
 
-/* Takes a reference to `grpc`. */
+/* For an RpcMethod's `serve_stream`. */
 void rpc_stream_serve(grpc_call *grpc, const RpcMethod *method, void *service, const char *client);

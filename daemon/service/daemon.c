@@ -8,6 +8,7 @@
 #include "daemon/collective/collectives.h"
 #include "daemon/exec/side-threads.h"
 #include "daemon/exec/timer.h"
+#include "daemon/link/window.h"
 #include "daemon/log.h"
 #include "daemon/task/step-view.h"
 #include "kernels/io/data-dirs.h"
@@ -41,6 +42,7 @@ int daemon_configure(Daemon *daemon, Status *status) {
     TRY(tls_load(&settings->tls, settings->cluster, &daemon->tls, status));
     print_set_receiver(log_printed);
     memory_set_limit(settings->memory_limit);
+    windows_allow(settings->shared_memory);
     daemon->admission = admission_new();
     apply_reloadable(daemon);
     return 0;
@@ -83,6 +85,7 @@ static int start_services(Daemon *daemon, Status *status) {
     rpc_server_add_rare_service(daemon->server, control_methods, &daemon->control);
     TRY(start_coordination(daemon, status));
     daemon->health = health_new(daemon->server);
+    daemon->links = link_server_new(daemon->server);
     if (daemon->tls &&
         !(daemon->tls_listener = tls_listener_new(daemon->server, daemon->tls, daemon->sockets.fds, status)))
         return -1;
@@ -214,6 +217,7 @@ bool daemon_stop(Daemon *daemon) {
     bool stopped = listener_stop(daemon->listener, now + STOP_WITHIN_US / 8);
     stopped &= peers_stop(daemon->task->peers, now + STOP_WITHIN_US / 3);
     stopped &= bus_stop(daemon->bus, now + STOP_WITHIN_US / 2);
+    link_server_stop(daemon->links);
     return rpc_server_stop(daemon->server, now + STOP_WITHIN_US) && stopped &&
            side_threads_drain(now + STOP_WITHIN_US) && workers_stop(now + STOP_WITHIN_US) &&
            rpc_loop_stop(now + STOP_WITHIN_US) && !leader_is_slow_to_free(daemon->leader);
@@ -227,6 +231,7 @@ void daemon_release(Daemon *daemon) {
     rpc_server_free(daemon->server);
     leader_free(daemon->leader);
     tls_listener_free(daemon->tls_listener);
+    link_server_free(daemon->links);
     object_unref(daemon->health);
     object_unref(daemon->tls);
     master_free(daemon->master);

@@ -7,6 +7,7 @@
 #include "daemon/coordination/membership.h"
 #include "daemon/coordination/services.h"
 #include "daemon/eager/eager.h"
+#include "daemon/link/link-server.h"
 #include "daemon/metrics/metrics.h"
 #include "daemon/rpc/health.h"
 #include "daemon/rpc/listener.h"
@@ -28,6 +29,7 @@ typedef struct Daemon {
     Master *master;
     WorkerService worker;
     Contexts *contexts;
+    LinkServer *links;
     Control control;
     Bus *bus;
     Leader *leader;

@@ -1,5 +1,6 @@
 #include "daemon/task/inbox.h"
 
+#include "daemon/exec/transfer-ops.h"
 #include "daemon/task/outbox.h"
 #include "kernels/tensor-proto.h"
 
@@ -7,6 +8,7 @@ typedef struct Source {
     Peer *peer;
     uint64_t incarnation;
     bool is_stock, collecting;
+    int64_t n_to_come;              /* At least. A receive in a loop may run any number of times. */
     GHashTable *wanted;             /* Keys that a batch has yet to bring. */
     GHashTable *early, *on_request; /* Keys that came, or were announced, before they were wanted. */
     Tensor *unfinished;             /* One that is coming in pieces. */
@@ -28,6 +30,7 @@ struct Inbox {
     char *own_name;
     int64_t step_id;
     Rendezvous *rendezvous;
+    Plan *plan;
 
     GMutex lock;
     GHashTable *sources; /* By task name. */
@@ -50,21 +53,25 @@ static void inbox_destroy(Object *object) {
     g_hash_table_destroy(inbox->sources);
     object_unref(inbox->rendezvous);
     object_unref(inbox->cluster);
+    object_unref(inbox->plan);
     g_free(inbox->own_name);
     g_free(inbox);
 }
 
-Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous) {
+Inbox *inbox_new(Task *task, Cluster *cluster, const char *own_name, int64_t step_id, Rendezvous *rendezvous,
+                 Plan *plan) {
     Inbox inbox = {{1, inbox_destroy},
                    task,
                    object_ref(cluster),
                    g_strdup(own_name),
                    step_id,
                    object_ref(rendezvous),
+                   object_ref(plan),
                    .sources = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, source_free)};
     return g_memdup2(&inbox, sizeof inbox);
 }
 
+static void on_part(void *context, void *response, const Status *outcome);
 static void on_response(void *context, void *response, const Status *outcome);
 
 /* Asks for `key`, or with that NULL for a batch. */
@@ -75,9 +82,11 @@ static int send_errand(Inbox *inbox, Source *source, const char *key, Status *st
     one.rendezvous_key = key;
     batch.receiving_task = inbox->own_name;
     batch.incarnation = source->incarnation;
+    batch.expected = key ? 0 : source->n_to_come;
     PeerRequest request =
         key ? (PeerRequest){WORKER_METHOD("RecvTensor"), &one, NULL, &recv_tensor_response__descriptor}
             : (PeerRequest){COLLECT_TENSORS_PATH, &batch, NULL, &collect_response__descriptor};
+    request.in_every_step = !source->is_stock;
     PeerCall *call = peer_call_new(source->peer, &request, status);
     if (!call)
         return -1;
@@ -87,6 +96,7 @@ static int send_errand(Inbox *inbox, Source *source, const char *key, Status *st
     if (inbox->closed)
         peer_call_cancel(call);
     g_mutex_unlock(&inbox->lock);
+    peer_call_on_part(call, on_part);
     peer_call_start(call, on_response, errand);
     return 0;
 }
@@ -134,9 +144,23 @@ static int take_one(const Errand *errand, const RecvTensorResponse *response, St
     return rendezvous_send(errand->inbox->rendezvous, errand->key, tensor, status);
 }
 
-static int take_batch(Inbox *inbox, Source *source, const CollectResponse *response, Status *status) {
-    for (size_t i = 0; i < response->n_parcel; i++)
+static int take_all(Inbox *inbox, Source *source, const CollectResponse *response, Status *status) {
+    for (size_t i = 0; i < response->n_parcel; i++) {
         TRY(take(inbox, source, response->parcel[i], status));
+        source->n_to_come -= !source->unfinished;
+    }
+    return 0;
+}
+
+static void on_part(void *context, void *response, const Status *outcome) {
+    const Errand *errand = context;
+    STATUS(status);
+    if (!response || (!errand->key && take_all(errand->inbox, errand->source, response, &status) < 0))
+        rendezvous_abort(errand->inbox->rendezvous, response ? &status : outcome);
+}
+
+static int take_batch(Inbox *inbox, Source *source, const CollectResponse *response, Status *status) {
+    TRY(take_all(inbox, source, response, status));
     g_mutex_lock(&inbox->lock);
     bool goes_on = source->collecting = g_hash_table_size(source->wanted) > 0;
     g_mutex_unlock(&inbox->lock);
@@ -177,6 +201,14 @@ static void on_response(void *context, void *response, const Status *outcome) {
         rendezvous_abort(inbox->rendezvous, &status);
 }
 
+/* Transfers are numbered first. */
+static int64_t count_receives(const Plan *plan, const char *task) {
+    int64_t count = 0;
+    for (int i = 0; i < plan->n_instructions && transfer_tensor_name(plan->instructions[i].kernel); i++)
+        count += g_strcmp0(transfer_source_task(plan->instructions[i].kernel), task) == 0;
+    return count;
+}
+
 /* The lock is held. */
 static Source *find_source(Inbox *inbox, const char *name, const char *key, Status *status) {
     Source *source = g_hash_table_lookup(inbox->sources, name);
@@ -191,6 +223,7 @@ static Source *find_source(Inbox *inbox, const char *name, const char *key, Stat
     source = g_new0(Source, 1);
     source->peer = peers_get(inbox->task->peers, member->name, member->address);
     source->incarnation = rendezvous_key_incarnation(key);
+    source->n_to_come = count_receives(inbox->plan, name);
     source->is_stock = peer_is_stock(source->peer, source->incarnation);
     source->wanted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     source->early = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);

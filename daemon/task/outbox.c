@@ -12,6 +12,8 @@ typedef struct Visit {
     RpcCall *call;
     int64_t step_id;
     Rendezvous *rendezvous;
+    int64_t n_expected;
+    atomic_bool cancelled;
 } Visit;
 
 /* The step itself goes on: whoever cancelled reports the real cause to the master, which then ends it. */
@@ -105,25 +107,45 @@ static int fill_batch(Arena *arena, const Parcel *parcels, size_t count, Collect
     return 0;
 }
 
+static void withdraw_collector(void *owner) {
+    Visit *visit = owner;
+    visit->cancelled = true;
+    if (rendezvous_withdraw_collector(visit->rendezvous, &visit->collector))
+        visit_end(visit, NULL, &cancelled);
+}
+
+/* The part has memory of its own, so that its tensors are let go once it has been sent. */
+static int push_batch(Visit *visit, const Parcel *parcels, size_t count, Status *status) {
+    _unref_ MessageMemory *memory = message_memory_new();
+    CollectResponse response = COLLECT_RESPONSE__INIT;
+    TRY(fill_batch(&memory->arena, parcels, count, &response, status));
+    TRY(rpc_send_part(visit->call, &response, memory, status));
+    visit->n_expected -= (int64_t)count;
+    _unref_ Visit *held = object_ref(visit);
+    rendezvous_collect(held->rendezvous, &held->collector);
+    if (held->cancelled)
+        withdraw_collector(held);
+    return 0;
+}
+
 static void deliver_batch(Collector *collector, const Parcel *parcels, size_t count, const Status *error) {
     Visit *visit = container_of(collector, Visit, collector);
     CollectResponse response = COLLECT_RESPONSE__INIT;
     STATUS(status);
-    if (!error && fill_batch(rpc_arena(visit->call), parcels, count, &response, &status) < 0)
+    /* The next piece of a huge tensor waits to be asked for, so that only one at a time is on its way. */
+    bool pushes = !error && visit->n_expected > (int64_t)count && parcels[0].piece_size == 0;
+    if (pushes && push_batch(visit, parcels, count, &status) == 0)
+        return;
+    if (pushes || (!error && fill_batch(rpc_arena(visit->call), parcels, count, &response, &status) < 0))
         error = &status;
     visit_end(visit, &response, error);
-}
-
-static void withdraw_collector(void *owner) {
-    Visit *visit = owner;
-    if (rendezvous_withdraw_collector(visit->rendezvous, &visit->collector))
-        visit_end(visit, NULL, &cancelled);
 }
 
 int outbox_collect(Task *task, RpcCall *call, const CollectRequest *request, Status *status) {
     _unref_ Visit *visit = visit_new(task, call, request->step_id, request->incarnation, status);
     if (!visit)
         return -1;
+    visit->n_expected = rpc_takes_parts(call) ? request->expected : 0;
     visit->collector = (Collector){request->receiving_task, deliver_batch};
     rendezvous_collect(visit->rendezvous, &visit->collector);
     rpc_on_cancel(call, withdraw_collector, visit);

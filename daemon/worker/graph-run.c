@@ -204,7 +204,7 @@ static GraphRun *run_new(WorkerSession *session, const RunGraphRequest *request,
         return NULL;
     }
     run->rendezvous = step_table_enter(session->task->steps, request->step_id, session);
-    run->inbox = inbox_new(session->task, session->cluster, session->name, run->step_id, run->rendezvous);
+    run->inbox = inbox_new(session->task, session->cluster, session->name, run->step_id, run->rendezvous, plan);
     bool trace = request->exec_opts && request->exec_opts->record_timeline;
     StepOptions options = {session->containers, run->rendezvous, inbox_want,          run->inbox,
                            .trace = trace,      .owner = run,    .done = on_step_done};
