@@ -122,7 +122,7 @@ static void start_writing(Conduit *conduit) {
 static Window *our_window(Conduit *conduit) {
     g_mutex_lock(&conduit->lock);
     Window *window = object_ref(conduit->ours);
-    _unref_ Window *offered = conduit->has_offered ? NULL : object_ref(conduit->offered = window_new());
+    _unref_ Window *offered = conduit->has_offered ? NULL : object_ref(conduit->offered = window_create());
     conduit->has_offered = true;
     g_mutex_unlock(&conduit->lock);
     if (offered)

@@ -65,7 +65,7 @@ static Window *map(int fd) {
     return g_memdup2(&window, sizeof window);
 }
 
-Window *window_new(void) {
+Window *window_create(void) {
     g_autofree char *name =
         g_strdup_printf(NAME_PREFIX "%08x%08x%08x%08x", arc4random(), arc4random(), arc4random(), arc4random());
     int fd = forbidden ? -1 : memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -16,7 +16,7 @@ typedef struct Window Window;
 void windows_allow(bool allowed);
 
 /* These give NULL if it cannot be done, which only means that messages go by the connection. */
-Window *window_new(void);
+Window *window_create(void);
 Window *window_open(const char *address);
 
 /* What the reader needs. It holds until window_withdraw_address(). */
