@@ -1,10 +1,12 @@
 """What a file bench/ops_*.py lists in its ROWS, for `python -m bench.ops`."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow.compat.v1 as tf
 
 Rng = np.random.Generator
 
@@ -20,6 +22,20 @@ class Row:
     build: Callable[..., Any]
     inputs: Callable[[Rng], Sequence[Any]]
     tolerance: float | None = 1e-4  # None compares only types and shapes, for results that are random.
+
+
+def raw_row(
+    op: str, detail: str, inputs: Callable[[Rng], Sequence[Any]], tolerance: float | None = 1e-4, **attributes: object
+) -> Row:
+    """One of tf.raw_ops, with its inputs in order."""
+    function = getattr(tf.raw_ops, op)
+    names = inspect.signature(function).parameters
+    return Row(
+        f"{op} {detail}",
+        lambda *given: function(**dict(zip(names, given, strict=False)), **attributes),
+        inputs,
+        tolerance,
+    )
 
 
 def floats(rng: Rng, *shape: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from bench.op_row import Row, floats
+from bench.op_row import Rng, Row, floats, raw_row
 
 raw = tf.raw_ops
 
@@ -78,6 +78,24 @@ def sparse_adagrad_row(rows: int, width: int, picks: int) -> Row:
     )
 
 
+def lstm_inputs(rng: Rng, *leading: int) -> list[np.ndarray]:
+    shapes = [(*leading, 64, 256), (64, 256), (64, 256), (512, 1024), (256,), (256,), (256,), (1024,)]
+    return [floats(rng, *shape) / 16 for shape in shapes]
+
+
+def gru_inputs(rng: Rng) -> list[np.ndarray]:
+    return [floats(rng, *shape) / 16 for shape in [(256, 256), (256, 256), (512, 512), (512, 256), (512,), (256,)]]
+
+
+def ctc_inputs(rng: Rng) -> list[np.ndarray]:
+    labels = rng.integers(60, size=(32, 40), dtype="int32")
+    return [floats(rng, 200, 32, 64), np.argwhere(labels >= 0), labels.ravel(), np.full(32, 200, "int32")]
+
+
+SLIDING = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+SEEDS = {"seed": 1, "seed2": 2}
+MILLION = np.int32([1000, 1000])
+
 ROWS = [
     *depthwise_rows(1),
     *depthwise_rows(2),
@@ -92,4 +110,56 @@ ROWS = [
     matmul_row("int64", 384),
     sparse_adagrad_row(1_000_000, 1, 500_000),
     sparse_adagrad_row(100_000, 64, 20_000),
+    raw_row(
+        "DepthwiseConv2dNative",
+        "float64",
+        lambda rng: [rng.random((8, 56, 56, 32)), rng.random((3, 3, 32, 1))],
+        **SLIDING,
+    ),
+    raw_row(
+        "Dilation2D", "3x3", lambda rng: [floats(rng, 8, 56, 56, 32), floats(rng, 3, 3, 32)], rates=[1] * 4, **SLIDING
+    ),
+    raw_row(
+        "FractionalMaxPool",
+        "by 1.4",
+        lambda rng: [floats(rng, 16, 56, 56, 64)],
+        pooling_ratio=[1, 1.4, 1.4, 1],
+        deterministic=True,
+        **SEEDS,
+    ),
+    raw_row("BlockLSTM", "20 steps of [64, 256]", lambda rng: [20, *lstm_inputs(rng, 20)]),
+    raw_row(
+        "BlockLSTMGrad",
+        "20 steps of [64, 256]",
+        lambda rng: [20, *lstm_inputs(rng, 20), *floats(rng, 9, 20, 64, 256) / 4],
+        use_peephole=True,
+    ),
+    raw_row("LSTMBlockCell", "[64, 256]", lstm_inputs),
+    raw_row("GRUBlockCell", "[256, 256]", gru_inputs),
+    raw_row("CTCLoss", "[200, 32, 64]", ctc_inputs, 2e-3),
+    raw_row("CTCGreedyDecoder", "[200, 32, 1000]", lambda rng: [floats(rng, 200, 32, 1000), np.full(32, 200, "int32")]),
+    raw_row(
+        "CTCBeamSearchDecoder",
+        "[50, 8, 64]",
+        lambda rng: [4 * floats(rng, 50, 8, 64), np.full(8, 50, "int32")],
+        beam_width=50,
+        top_paths=1,
+    ),
+    raw_row("RandomUniform", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
+    raw_row("RandomStandardNormal", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
+    raw_row("TruncatedNormal", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
+    raw_row("RandomGamma", "300k", lambda _: [[100_000], np.float32([0.5, 1, 3])], **SEEDS),
+    raw_row("RandomPoissonV2", "300k", lambda _: [[100_000], np.float32([0.5, 4, 50])], **SEEDS),
+    raw_row("StatelessRandomBinomial", "300k", lambda _: [np.int32([100_000, 3]), [1, 2], [5.0, 20, 500], 0.3]),
+    raw_row("ParameterizedTruncatedNormal", "1M", lambda _: [MILLION, *np.float32([0, 1, -2, 2])], None),
+    raw_row(
+        "LogUniformCandidateSampler",
+        "20k of 1M",
+        lambda rng: [rng.integers(1000, size=(4096, 1))],
+        num_true=1,
+        num_sampled=20_000,
+        unique=True,
+        range_max=1_000_000,
+        **SEEDS,
+    ),
 ]

@@ -1,15 +1,16 @@
 /* The convolution ops: 2-D and 3-D, grouped and depthwise, their gradients and their fused forms. */
 #include "kernels/dnn/convolution.h"
 
-#include "kernels/array/access.h"
+#include "kernels/array/pad.h"
 #include "kernels/dnn/epilogue.h"
 #include "kernels/dnn/gemm.h"
 #include "kernels/dnn/primitive.h"
+#include "kernels/image/images.h"
 #include "kernels/nn/adapter.h"
 
 /* The inputs of an op are in the order of ConvTensor. In a gradient, the result's place holds its sizes. */
 typedef struct ConvKind {
-    int rank;
+    int rank; /* 0 if the strides tell. */
     ConvTensor result;
     bool depthwise;      /* The filter's last dimensions are [input channels, outputs for each]. */
     bool sized_by_value; /* The result's place holds a tensor of its shape. */
@@ -20,17 +21,22 @@ typedef struct ConvOp {
     WindowAttrs attrs;
     Adapter adapter;
     Epilogue epilogue;
+    int64_t batch_dims; /* For Conv. */
+    int unmirrored;     /* This and the next are for the ops that first pad, or resize and pad. */
+    Alignment alignment;
 } ConvOp;
 
 static int conv_init(const OpNode *node, void *state, Status *status) {
     ConvOp *op = state;
     op->kind = *(const ConvKind *)node->op->variant;
+    if (op->kind.rank == 0)
+        op->kind.rank = attr_list(node, "strides")->n_i == 5 ? 5 : 4;
     WindowAttrs *attrs = &op->attrs;
     TRY(window_attrs_init(attrs, node, op->kind.rank, status));
     int last = attrs->rank - 1;
     if (attrs->strides[0] * attrs->strides[last] != 1 || attrs->dilations[0] * attrs->dilations[last] != 1)
         return status_set(status,
-                          op->kind.rank == 4 && op->kind.result == CONV_OUTPUT && !op->kind.depthwise
+                          attr_declared(node, "use_cudnn_on_gpu") && op->kind.result == CONV_OUTPUT
                               ? STATUS_UNIMPLEMENTED
                               : STATUS_INVALID_ARGUMENT,
                           "A convolution cannot have strides or dilations in the batch and depth dimensions");
@@ -125,8 +131,12 @@ static int convolve(Call *call) {
     if (empty) {
         memset(result->data, 0, tensor_bytes(result));
     } else {
-        int outcome = convolve_onednn(call, &convolution);
-        TRY(outcome == PRIMITIVE_UNAVAILABLE ? convolve_patches(call, &convolution) : outcome);
+        bool channelwise = convolution_is_channelwise(&convolution);
+        int outcome = channelwise && shape->out_channels > shape->groups ? PRIMITIVE_UNAVAILABLE
+                                                                         : convolve_onednn(call, &convolution);
+        TRY(outcome == PRIMITIVE_UNAVAILABLE
+                ? (channelwise ? convolve_channelwise : convolve_patches)(call, &convolution)
+                : outcome);
     }
     return epilogue_apply(&op->epilogue, call);
 }
@@ -135,6 +145,61 @@ static int conv_cpu(Call *call) {
     return adapter_run(&((const ConvOp *)call->state)->adapter, call, convolve);
 }
 
+static int convolve_images(Call *call, Tensor *images) {
+    Call inner = *call;
+    inner.in = (Tensor *[]){images, call->in[call->n_in - 1]};
+    inner.n_in = 2;
+    int result = conv_cpu(&inner);
+    call->scratch = inner.scratch;
+    return result;
+}
+
+static int batched_init(const OpNode *node, void *state, Status *status) {
+    ((ConvOp *)state)->batch_dims = attr_int(node, "batch_dims");
+    if (attr_int(node, "groups") != 1)
+        return status_set(status, STATUS_UNIMPLEMENTED, "Conv cannot have groups, though Conv2D and Conv3D can");
+    return conv_init(node, state, status);
+}
+
+static int batched_cpu(Call *call) {
+    const ConvOp *op = call->state;
+    Shape given = call->in[0]->shape, flat = {1};
+    int leading = given.rank - op->kind.rank + 1;
+    if (leading < 0 || leading != op->batch_dims)
+        return call_invalid(call, "An input of shape %s does not have %" PRId64 " batch and %d spatial dimensions",
+                            SHAPE_TEXT(&given), op->batch_dims, op->kind.rank - 2);
+    flat.dims[0] = shape_product(&given, 0, leading);
+    TRY(shape_extend(&flat, &given, leading, given.rank, call->status));
+    _cleanup_(tensor_unrefp) Tensor *images = tensor_view(call->in[0], call->in[0]->dtype, &flat, 0, call->status);
+    if (!images)
+        return -1;
+    TRY(convolve_images(call, images));
+    Shape *shape = &call->out[0]->shape;
+    memcpy(given.dims + leading, shape->dims + 1, (shape->rank - 1) * sizeof *shape->dims);
+    *shape = given;
+    return 0;
+}
+
+static int padded_init(const OpNode *node, void *state, Status *status) {
+    ConvOp *op = state;
+    TRY(conv_init(node, state, status));
+    op->adapter.convert_inputs = op->adapter.convert_outputs ? 1U << CONV_INPUT | 1U << CONV_FILTER : 0;
+    op->alignment = node->n_inputs > 3 && attr_bool(node, "resize_align_corners") ? ALIGN_CORNERS : ALIGN_ORIGINS;
+    return mirror_init(node, &op->unmirrored, status);
+}
+
+static int padded_cpu(Call *call) {
+    const ConvOp *op = call->state;
+    _cleanup_(tensor_unrefp) Tensor *resized = NULL;
+    _cleanup_(tensor_unrefp) Tensor *padded = NULL;
+    if (call->n_in > 3)
+        TRY(resize_bilinear(call->in[0], call->in[1], op->alignment, &resized, call->status));
+    TRY(tensor_mirror_pad(resized ?: call->in[0], call->in[call->n_in - 2], op->unmirrored, &padded, call->status));
+    return convolve_images(call, padded);
+}
+
+#define FORWARD_AS(rank, name) \
+    .variant = &(const ConvKind){rank, CONV_OUTPUT}, OP_STATE(ConvOp, name##_init), .cpu = name##_cpu
 #define CONV(...) .variant = &(const ConvKind){__VA_ARGS__}, OP_STATE(ConvOp, conv_init), .cpu = conv_cpu
 
 #define FORWARD "input: T, filter: T -> output: T"
@@ -156,6 +221,14 @@ OP_TABLE({"Conv2D", FORWARD, CONV_2D, TYPES_FLOAT | TYPE(DT_INT32), CONV(4, CONV
          {"_FusedConv2D", "input: T, filter: T, args: TArgs[], host_args: num_host_args * float -> output: T",
           CONV_2D "num_args: int; num_host_args: int = 0; filter_format: string = 'HWIO'; " EPILOGUE_ATTRS, TYPES_FLOAT,
           CONV(4, CONV_OUTPUT)},
+         {"FusedPadConv2D", "input: T, paddings: int32, filter: T -> output: T", SLIDING "mode: string", TYPES_FLOAT,
+          FORWARD_AS(4, padded)},
+         {"FusedResizeAndPadConv2D", "input: T, size: int32, paddings: int32, filter: T -> output: T",
+          SLIDING "mode: string; resize_align_corners: bool = false", TYPES_FLOAT, FORWARD_AS(4, padded)},
+         {"Conv", FORWARD,
+          SLIDING "explicit_paddings: list(int) = []; data_format: string = 'CHANNELS_LAST'; "
+                  "dilations: list(int) = []; batch_dims: int = 1; groups: int = 1",
+          TYPES_FLOAT | TYPE(DT_INT32), FORWARD_AS(0, batched)},
 
          {"DepthwiseConv2dNative", FORWARD, PADDED, TYPES_FLOAT, CONV(4, CONV_OUTPUT, .depthwise = true)},
          {"DepthwiseConv2dNativeBackpropInput", TO_INPUT, PADDED, TYPES_FLOAT, CONV(4, CONV_INPUT, .depthwise = true)},

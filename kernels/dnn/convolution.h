@@ -33,3 +33,13 @@ static inline double convolution_nanoseconds(const ConvShape *shape) {
 int convolve_onednn(Call *call, const Convolution *convolution);
 /* Handles every case, as matrix products over tiles of unrolled windows. */
 int convolve_patches(Call *call, const Convolution *convolution);
+
+/* Whether it is 2-D, and each of several groups has one input channel. */
+static inline bool convolution_is_channelwise(const Convolution *convolution) {
+    const ConvShape *shape = &convolution->shape;
+    const WindowAxis *depth = &shape->window.axes[0];
+    return shape->groups > 1 && shape->groups == shape->window.channels && depth->in * depth->size * depth->out == 1 &&
+           convolution->dtype != DT_INT32;
+}
+
+int convolve_channelwise(Call *call, const Convolution *convolution);

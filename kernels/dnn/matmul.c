@@ -124,11 +124,12 @@ static int matmul_init(const OpNode *node, void *state, Status *status) {
         op->a = attr_bool(node, "adj_x") ? ADJOINT : AS_STORED;
         op->b = attr_bool(node, "adj_y") ? ADJOINT : AS_STORED;
     }
-    /* Only BatchMatMulV3 can mix types, and only by widening 8-bit operands. */
+    /* Only BatchMatMulV3 and SparseMatMul can mix types, by widening 8-bit and bfloat16 operands. */
     DType result = node->output_types[0];
     for (int i = 0; i < 2; i++)
         if (!dtype_in(result, TYPES_NUMBER) ||
-            !dtype_in(node->input_types[i], TYPE(result) | TYPE(DT_INT8) | TYPE(DT_UINT8)))
+            !dtype_in(node->input_types[i],
+                      TYPE(result) | TYPE(DT_INT8) | TYPE(DT_UINT8) | (result == DT_FLOAT ? TYPE(DT_BFLOAT16) : 0)))
             return status_invalid(status, "Cannot multiply %s by %s to give %s", dtype_name(node->input_types[0]),
                                   dtype_name(node->input_types[1]), dtype_name(result));
     TRY(epilogue_init(&op->epilogue, node, status));
@@ -168,6 +169,10 @@ OP_TABLE({"MatMul", "a: T, b: T -> product: T", TRANSPOSE_ATTRS "grad_a: bool = 
          {"BatchMatMul", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(EQUAL_BATCHES)},
          {"BatchMatMulV2", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(BROADCAST_BATCHES)},
          {"BatchMatMulV3", "x: Ta, y: Tb -> output: Tout", BATCH_ATTRS, MATMUL(BROADCAST_BATCHES)},
+         {"SparseMatMul", "a: Ta, b: Tb -> product: float",
+          TRANSPOSE_ATTRS "a_is_sparse: bool = false; b_is_sparse: bool = false; "
+                          "Ta: type = float; Tb: type = float",
+          MATMUL(UNBATCHED)},
          {"_FusedMatMul", "a: T, b: T, args: num_args * T -> product: T", TRANSPOSE_ATTRS EPILOGUE_ATTRS, TYPES_FLOAT,
           MATMUL(UNBATCHED)},
          {"_MklFusedBatchMatMulV2", "x: T, y: T, args: num_args * T -> output: T", ADJOINT_ATTRS EPILOGUE_ATTRS,

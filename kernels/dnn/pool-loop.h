@@ -19,10 +19,12 @@ POOL_INLINE void F(average)(const PoolBox *box, const T *image, int64_t step, T 
 
 POOL_INLINE void F(average_grad)(const PoolBox *box, T *restrict image, int64_t step, const T *gradient,
                                  int64_t lanes) {
-    T share = 1 / (T)(box->sizes[0] * box->sizes[1] * box->sizes[2]);
+    T shares[POOL_LANES];
+    for (int64_t c = 0; c < lanes; c++)
+        shares[c] = gradient[c] / (T)(box->sizes[0] * box->sizes[1] * box->sizes[2]);
     FOR_EACH_PIXEL (pixel, box)
         for (int64_t c = 0; c < lanes; c++)
-            image[pixel * step + c] += gradient[c] * share;
+            image[pixel * step + c] += shares[c];
 }
 
 /* Like TensorFlow's, this passes over NaN and gives no less than LOWEST. */
@@ -100,7 +102,7 @@ static void F(pool)(const Pool *shared, int64_t begin, int64_t end) {
     int64_t channels = pool.window.channels, image_size = window_in_pixels(&pool.window) * channels;
     WindowCursor cursor = window_cursor(&pool.window, begin);
     for (int64_t pixel = begin; pixel < end; pixel++, window_advance(&pool.window, &cursor)) {
-        PoolBox box = pool_box(&pool.window, &cursor);
+        PoolBox box = pool_box(&pool, &cursor);
         for (int64_t c = 0; c < channels; c += POOL_LANES)
             F(pool_lanes)
         (&pool, &box, cursor.image * image_size + c, pixel * channels + c, MIN(POOL_LANES, channels - c));

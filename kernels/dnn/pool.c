@@ -19,7 +19,7 @@ typedef struct PoolOp {
     Adapter adapter;
 } PoolOp;
 
-static DType pool_type(DType dtype) {
+DType pool_type(DType dtype) {
     if (dtype_in(dtype, TYPES_FLOAT))
         return dtype == DT_DOUBLE ? DT_DOUBLE : DT_FLOAT;
     return dtype == DT_UINT64 ? DT_UINT64 : DT_INT64;
@@ -104,6 +104,25 @@ static void scatter_images(void *context, int64_t begin, int64_t end) {
     }
 }
 
+void pool_run(Pool *pool, Tensor *result) {
+    pool->dtype = result->dtype;
+    pool->result = result->data;
+    const Window *window = &pool->window;
+    if (result->count == 0 || window_in_pixels(window) == 0 || window_out_pixels(window) == 0) {
+        memset(result->data, 0, tensor_bytes(result));
+        return;
+    }
+
+    double taps = 1;
+    for (int i = 0; i < WINDOW_AXES; i++)
+        taps *= (double)MIN(window->axes[i].size, window->axes[i].in);
+    double each_pixel = taps * (2 + 0.1 * (double)window->channels);
+    if (pool_scatters(pool->pass))
+        parallel_for(window->batch, 3 * each_pixel * (double)window_out_pixels(window), scatter_images, pool);
+    else
+        parallel_for(window->batch * window_out_pixels(window), each_pixel, pool_pixels, pool);
+}
+
 static int read_operands(Call *call, const Shape *images, const Shape *pooled, Pool *pool) {
     Tensor **in = call->in;
     switch (pool->pass) {
@@ -131,22 +150,7 @@ static int pool_kernel(Call *call) {
     Tensor *result = call_output(call, 0, pool_scatters(pool.pass) ? &images : &pooled);
     if (!result || (pool.pass == POOL_MAX_WITH_ARGMAX && !(pool.argmax = call_output(call, 1, &pooled))))
         return -1;
-    pool.dtype = result->dtype;
-    pool.result = result->data;
-    const Window *window = &pool.window;
-    if (result->count == 0 || window_in_pixels(window) == 0 || window_out_pixels(window) == 0) {
-        memset(result->data, 0, tensor_bytes(result));
-        return 0;
-    }
-
-    double taps = 1;
-    for (int i = 0; i < WINDOW_AXES; i++)
-        taps *= (double)MIN(window->axes[i].size, window->axes[i].in);
-    double each_pixel = taps * (2 + 0.1 * (double)window->channels);
-    if (pool_scatters(pool.pass))
-        parallel_for(window->batch, 3 * each_pixel * (double)window_out_pixels(window), scatter_images, &pool);
-    else
-        parallel_for(window->batch * window_out_pixels(window), each_pixel, pool_pixels, &pool);
+    pool_run(&pool, result);
     return 0;
 }
 

@@ -31,7 +31,14 @@ typedef struct Pool {
     void *result;
     Tensor *argmax;
     bool argmax_counts_batch;
+    /* For fractional pooling, where each window starts along the last two axes. It reaches `overlap` into the next. */
+    const int64_t *edges[WINDOW_AXES];
+    int overlap;
 } Pool;
+
+/* The type that the passes compute `dtype` in. */
+DType pool_type(DType dtype);
+void pool_run(Pool *pool, Tensor *result);
 
 /* The part of one window that lies inside the image. It is never empty. */
 typedef struct PoolBox {
@@ -39,14 +46,17 @@ typedef struct PoolBox {
     int64_t sizes[WINDOW_AXES], line, plane;
 } PoolBox;
 
-static inline PoolBox pool_box(const Window *window, const WindowCursor *cursor) {
+static inline PoolBox pool_box(const Pool *pool, const WindowCursor *cursor) {
+    const Window *window = &pool->window;
     PoolBox box = {.line = window->axes[2].in, .plane = window->axes[1].in * window->axes[2].in};
 #pragma GCC unroll 3
     for (int i = 0; i < WINDOW_AXES; i++) {
         const WindowAxis *axis = &window->axes[i];
-        int64_t start = window_start(axis, cursor->at[i]);
+        const int64_t *edges = pool->edges[i];
+        int64_t start = edges ? edges[cursor->at[i]] : window_start(axis, cursor->at[i]);
+        int64_t end = edges ? edges[cursor->at[i] + 1] + pool->overlap : start + axis->size;
         box.first = box.first * axis->in + MAX(start, 0);
-        box.sizes[i] = MIN(start + axis->size, axis->in) - MAX(start, 0);
+        box.sizes[i] = MIN(end, axis->in) - MAX(start, 0);
     }
     return box;
 }

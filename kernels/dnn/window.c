@@ -37,6 +37,8 @@ static int read_list(const WindowAttrs *attrs, int64_t *list, const OpNode *node
     if (!attr_declared(node, name))
         return 0;
     const AttrList *values = attr_list(node, name);
+    if (values->n_i == 0 && attr_declared(node, "batch_dims"))
+        return 0;
     return set_list(attrs, list, values->i, (int64_t)values->n_i, name, status);
 }
 
@@ -66,7 +68,11 @@ static int read_padding(WindowAttrs *attrs, const OpNode *node, Status *status) 
 int window_attrs_init(WindowAttrs *attrs, const OpNode *node, int rank, Status *status) {
     attrs->rank = rank;
     if (attr_declared(node, "data_format")) {
-        int format = attr_choice(node, "data_format", rank == 4 ? "NHWC|NCHW" : "NDHWC|NCDHW", status);
+        int format = attr_choice(node, "data_format",
+                                 attr_declared(node, "batch_dims") ? "CHANNELS_LAST|CHANNELS_FIRST"
+                                 : rank == 4                       ? "NHWC|NCHW"
+                                                                   : "NDHWC|NCDHW",
+                                 status);
         TRY(format);
         attrs->channels_first = format;
     }

@@ -24,6 +24,9 @@ int shape_with_size(const Tensor *images, const Tensor *size, Shape *ret, Status
 /* The shape of input 0, with the height and width that input 1 holds, or with `by_example` has. */
 int resized_shape(Call *call, bool by_example, Shape *ret);
 
+/* For another op's use: `ret` gets a new reference to images of the same type, also if it fails later. */
+int resize_bilinear(Tensor *images, Tensor *size, Alignment alignment, Tensor **ret, Status *status);
+
 static inline void *line_of(const Tensor *images, int64_t image, int64_t row) {
     const int64_t *dims = images->shape.dims;
     return element_at(images, (image * dims[HEIGHT] + row) * dims[WIDTH] * dims[CHANNELS]);

@@ -137,6 +137,20 @@ static int resize_cpu(Call *call) {
     return adapter_run(&((const ResizeOp *)call->state)->adapter, call, resize_kernel);
 }
 
+int resize_bilinear(Tensor *images, Tensor *size, Alignment alignment, Tensor **ret, Status *status) {
+    unsigned converted = images->dtype != DT_FLOAT;
+    Call call = {.kernel = &(Kernel){.output_types = &images->dtype},
+                 .state = &(ResizeOp){{.bilinear = true}, alignment, {DT_FLOAT, converted, converted}},
+                 .in = (Tensor *[]){images, size},
+                 .out = ret,
+                 .n_in = 2,
+                 .n_out = 1,
+                 .status = status};
+    int result = resize_cpu(&call);
+    call_release(&call);
+    return result;
+}
+
 #define RESIZE(...) .variant = &(const ResizeKind){__VA_ARGS__}, OP_STATE(ResizeOp, resize_init), .cpu = resize_cpu
 
 OP_TABLE({"ResizeBilinear", "images: T, size: int32 -> resized_images: float", ALIGNMENT_ATTRS, TYPES_REAL,

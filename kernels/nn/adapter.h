@@ -6,7 +6,7 @@
 
 #define ADAPT_ALL (~0U)
 /* The most inputs or outputs of an adapted op. */
-#define ADAPTER_MAX_ARITY 16
+#define ADAPTER_MAX_ARITY 18
 
 /* The sets have bit i for input or output i. */
 typedef struct Adapter {

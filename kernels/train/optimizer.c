@@ -6,6 +6,7 @@
 #include "kernels/train/optimizer-loops.h"
 
 #define MAX_SCALARS 6
+#define NARROW_ROW 8
 
 #define SETTING_NAME(name) #name,
 static const char *const setting_names[] = {SETTINGS(SETTING_NAME)};
@@ -118,6 +119,40 @@ static void update_range(void *context, int64_t begin, int64_t end) {
     update_span(context, begin, begin, end - begin);
 }
 
+/* Copies between the picked rows of a variable and a packed list of them. */
+static inline void move_rows(char *rows, char *list, const int64_t *picked, int64_t count, size_t bytes, bool back) {
+    for (int64_t i = 0; i < count; i++, list += bytes)
+        copy_item(back ? rows + picked[i] * bytes : list, back ? list : rows + picked[i] * bytes, bytes);
+}
+
+/* A call for each narrow row would cost more than its arithmetic, so runs of different rows are packed together. */
+static void update_narrow_rows(const Update *update, const Rows *rows) {
+    enum { HASH_BITS = 13 };
+    size_t bytes = rows->width * dtype_size(update->gradient->dtype);
+    Tile tiles[OPTIMIZER_MAX_VARIABLES];
+    Tensor lists[OPTIMIZER_MAX_VARIABLES];
+    Update packed = *update;
+    packed.variables = (Tensor *[]){&lists[0], &lists[1], &lists[2], &lists[3]};
+    for (int i = 0; i < OPTIMIZER_MAX_VARIABLES; i++)
+        lists[i] = (Tensor){.dtype = update->gradient->dtype, .data = &tiles[i]};
+    for (int64_t done = 0, count; done < rows->count; done += count) {
+        const int64_t *picked = rows->picked + done;
+        int64_t most = MIN(rows->count - done, (int64_t)(TILE_BYTES / bytes));
+        uint64_t seen[(1 << HASH_BITS) / 64] = {0};
+        for (count = 0; count < most; count++) {
+            uint64_t hash = picked[count] * 0x9e3779b97f4a7c15 >> (64 - HASH_BITS), bit = (uint64_t)1 << hash % 64;
+            if (seen[hash / 64] & bit)
+                break;
+            seen[hash / 64] |= bit;
+        }
+        for (int i = 0; i < update->n_variables; i++)
+            move_rows(update->variables[i]->data, tiles[i].bytes, picked, count, bytes, false);
+        update_span(&packed, 0, done * rows->width, count * rows->width);
+        for (int i = 0; i < update->n_variables; i++)
+            move_rows(update->variables[i]->data, tiles[i].bytes, picked, count, bytes, true);
+    }
+}
+
 static int run_update(Call *call, Update *update, const Tensor *indices) {
     Shape shape = update->variables[0]->shape;
     for (int i = 1; i < update->n_variables; i++)
@@ -134,7 +169,10 @@ static int run_update(Call *call, Update *update, const Tensor *indices) {
     TRY(rows_from_indices(call, indices, &shape, 0, &rows));
     shape.dims[0] = rows.count;
     TRY(check_shape(update->gradient, &shape, "The gradient", call->status));
-    rows_visit(&rows, update->variables, update->n_variables, nanoseconds, update_span, update);
+    if (rows.width > 0 && rows.width < NARROW_ROW)
+        update_narrow_rows(update, &rows);
+    else
+        rows_visit(&rows, update->variables, update->n_variables, nanoseconds, update_span, update);
     return 0;
 }
 

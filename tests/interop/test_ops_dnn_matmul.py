@@ -127,3 +127,17 @@ def test_einsum(compare, rng, dtype):
 )
 def test_einsum_checks_shapes(compare, equation, a, b):
     compare.fails(lambda *x: raw.Einsum(inputs=x, equation=equation), np.ones(a), np.ones(b))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_products_of_several_panels(compare, rng, dtype):
+    def build(a, b):
+        flipped = {"a": tf.transpose(a), "b": tf.transpose(b), "transpose_a": True, "transpose_b": True}
+        return tf.raw_ops.MatMul(a=a, b=b), tf.raw_ops.MatMul(**flipped), tf.raw_ops.MatMul(a=a, b=b[:, :3])
+
+    compare(build, random_array(rng, (19, 300), dtype), random_array(rng, (300, 150), dtype))
+
+
+def test_product_with_sparseness_hints(compare, rng):
+    a, b = random_array(rng, (5, 7), "float32").round(), random_array(rng, (6, 7), "float32").round()
+    compare(lambda a, b: tf.raw_ops.SparseMatMul(a=tf.cast(a, tf.bfloat16), b=b, transpose_b=True), a, b)

@@ -1,9 +1,10 @@
-"""Softmax, its losses and local response normalisation, against TensorFlow's kernels."""
+"""Softmax, its losses and other small ops of networks, against TensorFlow's kernels."""
 
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import random_array
+from op_cases import Case, check_cases, check_failures, int32
 
 raw = tf.raw_ops
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
@@ -72,3 +73,21 @@ def test_local_response_normalisation(compare, rng, shape):
         return results
 
     compare(build, random_array(rng, shape, "float32"), random_array(rng, shape, "float32"))
+
+
+def test_data_formats(compare):
+    cases = []
+    for source, target in ("NHWC", "NCHW"), ("NHWC", "WHCN"), ("NCDHW", "DHNWC"):
+        formats, rank = {"src_format": source, "dst_format": target}, len(source)
+        cases.append(Case("DataFormatDimMap", np.arange(-rank, rank), **formats))
+        for shape in (rank,), (rank, 2), (rank - 2,), (rank - 2, 2):
+            cases.append(Case("DataFormatVecPermute", np.arange(np.prod(shape)).reshape(shape), **formats))
+    check_cases(compare, cases)
+    bad = [Case("DataFormatDimMap", 1, src_format=source) for source in ("NHW", "NHHC", "NHWX")]
+    check_failures(compare, [*bad, Case("DataFormatVecPermute", int32(1, 2, 3))])
+
+
+def test_isotonic_regression(compare, rng):
+    falling = random_array(rng, (5, 40), "float64") - np.arange(40) / 9
+    cases = [Case("IsotonicRegression", x, output_dtype=x.dtype) for x in (falling, np.float32(falling))]
+    check_cases(compare, [*cases, Case("IsotonicRegression", random_array(rng, (2, 3, 9), "int8"))], None)

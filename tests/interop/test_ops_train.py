@@ -148,3 +148,14 @@ def test_concurrent_updates_are_all_kept_and_look_ups_see_whole_ones(shared_serv
             seen = list(pool.map(lambda _: session.run([update, look_up])[1], range(200)))
         assert all(np.ptp(values) == 0 for values in seen)
         np.testing.assert_array_equal(session.run(table), 200)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_many_narrow_rows_with_repeats(compare, rng, width):
+    weights, gradient = random_array(rng, (900, width), "float32"), random_array(rng, (5000, width), "float32")
+    rows = np.concatenate([rng.permutation(900), rng.integers(900, size=4100)])
+    check_cases(
+        compare,
+        [Case("SparseApplyMomentum", weights, weights / 2, np.float32(0.1), gradient, rows, np.float32(0.9))],
+        None,
+    )
