@@ -35,7 +35,7 @@ static int crop_init(const OpNode *node, void *state, Status *status) {
     CropOp *op = state;
     op->pass = *(const CropPass *)node->op->variant;
     op->outside = op->pass == TO_CROPS ? attr_float(node, "extrapolation_value") : 0;
-    op->adapter = adapter_for(node, DT_FLOAT, op->pass == TO_BOXES ? 2 : 1, 1);
+    op->adapter = adapter_for(node, DT_FLOAT, op->pass == TO_BOXES ? 2 : node->input_types[0] != DT_UINT8, 1);
     int method = attr_choice(node, "method", op->pass == TO_BOXES ? "bilinear" : "bilinear|nearest", status);
     op->nearest = method == 1;
     return MIN(method, 0);
@@ -70,20 +70,18 @@ static void crop_line(const Crop *crop, int64_t box, int64_t row) {
     float *pixel = line_of(crop->crops, box, row);
     for (int64_t column = 0; column < width; column++, pixel += channels) {
         Point x = place(crop, box, WIDTH, column);
-        float *a = top + x.low * channels, *b = top + x.high * channels;
-        float *c = bottom + x.low * channels, *d = bottom + x.high * channels;
+        int64_t left = x.low * channels, right = x.high * channels;
         if (!x.inside || !y.inside) {
             if (crop->op->pass == TO_CROPS)
                 elements_fill(pixel, &crop->op->outside, sizeof *pixel, channels);
+        } else if (crop->images->dtype == DT_UINT8) {
+            interpolate_pixel(pixel, channels, top, bottom, y.fraction, left, right, x.fraction, true);
         } else if (crop->op->pass == TO_CROPS && crop->op->nearest) {
-            memcpy(pixel, a, channels * sizeof *pixel);
+            memcpy(pixel, top + left, channels * sizeof *pixel);
         } else if (crop->op->pass == TO_CROPS) {
-#pragma omp simd
-            for (int64_t i = 0; i < channels; i++)
-                pixel[i] =
-                    interpolate(interpolate(a[i], b[i], x.fraction), interpolate(c[i], d[i], x.fraction), y.fraction);
+            interpolate_pixel(pixel, channels, top, bottom, y.fraction, left, right, x.fraction, false);
         } else if (crop->op->pass == TO_IMAGES) {
-            float *corners[] = {a, b, c, d};
+            float *corners[] = {top + left, top + right, bottom + left, bottom + right};
             for (int k = 0; k < (crop->op->nearest ? 1 : 4); k++) {
                 float weight = (k & 1 ? x.fraction : 1 - x.fraction) * (k & 2 ? y.fraction : 1 - y.fraction),
                       *corner = corners[k];
@@ -92,6 +90,7 @@ static void crop_line(const Crop *crop, int64_t box, int64_t row) {
                     corner[i] += weight * pixel[i];
             }
         } else {
+            const float *a = top + left, *b = top + right, *c = bottom + left, *d = bottom + right;
             float down = 0, across = 0;
 #pragma omp simd reduction(+ : down, across)
             for (int64_t i = 0; i < channels; i++) {

@@ -38,3 +38,20 @@ static inline float interpolate(float from, float to, float fraction) {
 
 /* Reads a scalar of a real type. */
 int call_float(Call *call, int index, const char *what, float *ret);
+
+/* Decoded images are bytes, and resizing one reads too few of them for converting them all to pay. `bytes` should be a
+ * constant. */
+static inline float sample_at(const void *line, int64_t index, bool bytes) {
+    return bytes ? ((const uint8_t *)line)[index] : ((const float *)line)[index];
+}
+
+/* The pixel between those that start at elements `left` and `right` of two lines. */
+static inline __attribute__((always_inline)) void interpolate_pixel(float *pixel, int64_t channels, const void *top,
+                                                                    const void *bottom, float down, int64_t left,
+                                                                    int64_t right, float across, bool bytes) {
+#pragma omp simd
+    for (int64_t c = 0; c < channels; c++)
+        pixel[c] = interpolate(
+            interpolate(sample_at(top, left + c, bytes), sample_at(top, right + c, bytes), across),
+            interpolate(sample_at(bottom, left + c, bytes), sample_at(bottom, right + c, bytes), across), down);
+}

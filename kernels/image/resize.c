@@ -35,7 +35,7 @@ static int resize_init(const OpNode *node, void *state, Status *status) {
     op->kind = *(const ResizeKind *)node->op->variant;
     TRY(alignment_init(node, &op->alignment, status));
     if (op->kind.bilinear)
-        op->adapter = adapter_for(node, DT_FLOAT, 1, 1);
+        op->adapter = adapter_for(node, DT_FLOAT, node->input_types[0] != DT_UINT8, 1);
     return 0;
 }
 
@@ -68,11 +68,10 @@ static void bilinear_line(const Resize *resize, int64_t image, int64_t y) {
                 bottom[left + c] += lower * (1 - column.fraction);
                 bottom[right + c] += lower * column.fraction;
             }
+        } else if (resize->original->dtype == DT_UINT8) {
+            interpolate_pixel(pixel, channels, top, bottom, row.fraction, left, right, column.fraction, true);
         } else {
-#pragma omp simd
-            for (int64_t c = 0; c < channels; c++)
-                pixel[c] = interpolate(interpolate(top[left + c], top[right + c], column.fraction),
-                                       interpolate(bottom[left + c], bottom[right + c], column.fraction), row.fraction);
+            interpolate_pixel(pixel, channels, top, bottom, row.fraction, left, right, column.fraction, false);
         }
     }
 }
@@ -84,7 +83,10 @@ static void nearest_line(const Resize *resize, int64_t image, int64_t y) {
     char *line = line_of(resize->original, image, resize->rows[y].low), *pixel = line_of(resize->resized, image, y);
     for (int64_t x = 0; x < width; x++, pixel += bytes) {
         char *nearest = line + resize->columns[x].low * bytes;
-        if (resize->kind.gradient)
+        if (resize->kind.gradient && dtype == DT_FLOAT && channels < 16)
+            for (int64_t c = 0; c < channels; c++)
+                ((float *)nearest)[c] += ((float *)pixel)[c];
+        else if (resize->kind.gradient)
             elements_apply(FORMULA_ADD, dtype, nearest, nearest, pixel, channels);
         else
             copy_item(pixel, nearest, bytes);
@@ -112,7 +114,7 @@ static int resize_kernel(Call *call) {
     Shape shape;
     TRY(resized_shape(call, kind.bilinear && kind.gradient, &shape));
     Tensor *given = call->in[0];
-    if (shape_equal(&shape, &given->shape))
+    if (shape_equal(&shape, &given->shape) && given->dtype == call->kernel->output_types[0])
         return call_forward(call, 0, given);
     Tensor *result = call_output(call, 0, &shape);
     if (!result)

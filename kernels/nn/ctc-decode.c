@@ -70,10 +70,21 @@ static int output_paths(Call *call, const Decoded *decoded) {
     return 0;
 }
 
-#define FIND_BEST(T) \
-    for (const T *value = frame, *top = frame; value < (const T *)frame + classes; value++) \
-        if (value == frame || *value > *top) \
-    best = (int32_t)((top = value) - (const T *)frame), logit = *value
+/* The first of the greatest. Finding its value first lets the longer pass be vectorised. */
+#define DEFINE_BEST(T) \
+    static int32_t best_##T(const T *frame, int64_t classes, double *ret_logit) { \
+        T top = frame[0]; \
+        _Pragma("omp simd reduction(max : top) simdlen(16)") for (int64_t i = 0; i < classes; i++) top = \
+            frame[i] > top ? frame[i] : top; \
+        int32_t best = 0; \
+        while (best < classes && frame[best] != top) \
+            best++; \
+        *ret_logit = top; \
+        return best < classes ? best : 0; \
+    }
+
+DEFINE_BEST(float)
+DEFINE_BEST(double)
 
 static void decode_greedily(void *context, int64_t begin, int64_t end) {
     const Decoded *decoded = context;
@@ -86,11 +97,7 @@ static void decode_greedily(void *context, int64_t begin, int64_t end) {
         for (int64_t time = 0; time < tensor_index(decoded->call->in[1], member); time++) {
             const void *frame = ctc_frame(logits, time, member);
             int32_t previous = best;
-            if (logits->dtype == DT_FLOAT) {
-                FIND_BEST(float);
-            } else {
-                FIND_BEST(double);
-            }
+            best = logits->dtype == DT_FLOAT ? best_float(frame, classes, &logit) : best_double(frame, classes, &logit);
             score -= logit;
             if (best != blank && !(op->merge && best == previous))
                 *next++ = best;

@@ -144,6 +144,8 @@ static void update_narrow_rows(const Update *update, const Rows *rows) {
             if (seen[hash / 64] & bit)
                 break;
             seen[hash / 64] |= bit;
+            for (int i = 0; i < update->n_variables; i++)
+                __builtin_prefetch((char *)update->variables[i]->data + picked[count] * bytes);
         }
         for (int i = 0; i < update->n_variables; i++)
             move_rows(update->variables[i]->data, tiles[i].bytes, picked, count, bytes, false);

@@ -98,12 +98,16 @@ PIPELINES = {
     ),
     "map that fails": lambda: checked([1.0, NAN, 2.0, NAN, NAN, 3.0]).prefetch(2).map(lambda x: x + 1, 2),
     "ignore errors": lambda: checked([1.0, NAN, 2.0, NAN, NAN, 3.0]).ignore_errors(),
-    "map and batch": lambda: R(23).apply(tf.data.experimental.map_and_batch(lambda x: [x, -x], 4, num_parallel_calls=3)),
+    "map and batch": lambda: R(23).apply(
+        tf.data.experimental.map_and_batch(lambda x: [x, -x], 4, num_parallel_calls=3)
+    ),
     "filter, take while": lambda: R(50).filter(lambda x: tf.equal(x % 3, 0)).take_while(lambda x: x < 40),
     "scan": lambda: R(12).scan(tf.constant(1, tf.int64), lambda total, x: (total + x, (total, x))),
     "batch": lambda: R(23).batch(4).batch(2, drop_remainder=True, num_parallel_calls=2),
-    "padded batch": lambda: uneven(11).map(lambda x: (x, tf.strings.as_string(x))).padded_batch(
-        3, ([None], [5]), (tf.constant(-1, tf.int64), "pad")
+    "padded batch": lambda: (
+        uneven(11)
+        .map(lambda x: (x, tf.strings.as_string(x)))
+        .padded_batch(3, ([None], [5]), (tf.constant(-1, tf.int64), "pad"))
     ),
     "sparse batch": lambda: uneven(11).sparse_batch(4, [5]),
     "ragged batch": lambda: uneven(11).ragged_batch(4),

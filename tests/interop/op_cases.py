@@ -47,8 +47,8 @@ class Case:
                 value = variables[-1] if declared.is_ref else variables[-1].handle
             if declared.name == "block_shape":  # The client insists on knowing its length.
                 value.set_shape(given.shape)
-            if self.op.endswith("PadConv2D"):  # Likewise the ranks.
-                value.set_shape([None] * given.ndim)
+            if self.op.endswith("PadConv2D") and declared.name in ("size", "paddings"):  # And on knowing these.
+                value = tf.constant(given)
             arguments.append(value)
         function = getattr(tf.raw_ops, self.op)
         result = function(

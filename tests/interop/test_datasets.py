@@ -60,7 +60,9 @@ def test_unseeded_shuffles_differ(shared_server):
 
 def test_huge_parameters_cost_nothing(shared_server):
     most = 2**63 - 1
-    _, elements = read(shared_server.target, lambda: R(3).shuffle(most, seed=1).prefetch(most).batch(most).repeat(most).take(2))
+    _, elements = read(
+        shared_server.target, lambda: R(3).shuffle(most, seed=1).prefetch(most).batch(most).repeat(most).take(2)
+    )
     assert [sorted(values) for _, _, values in elements] == [[0, 1, 2]] * 2
     assert read(shared_server.target, lambda: R(3).interleave(nested, most)) == "InvalidArgumentError"
 
@@ -87,7 +89,9 @@ def test_auto_shard(shared_server, policy):
         for workers in 2, 7:
             assert_reads_like_stock(
                 shared_server,
-                lambda make=make, workers=workers: distribute._AutoShardDataset(with_policy(make(), policy), workers, 1, 2),
+                lambda make=make, workers=workers: distribute._AutoShardDataset(
+                    with_policy(make(), policy), workers, 1, 2
+                ),
             )
 
 

@@ -86,7 +86,7 @@ def test_bad_input(compare):
             Case("FractionalAvgPool", images, pooling_ratio=[1, 2, 1, 1], seed=1),
             Case("FractionalAvgPoolGrad", np.int64(images.shape), pooled, edges - 1, edges),
             Case("FractionalAvgPoolGrad", np.int64(images.shape), pooled, edges[:2], edges),
-            Case("FractionalMaxPoolGrad", images, pooled, pooled, edges - 1, edges),
+            Case("FractionalMaxPoolGrad", images, pooled, images, edges, edges),
             Case(
                 "FusedPadConv2D",
                 images,
