@@ -58,6 +58,7 @@ daemon_sources = \
 	daemon/graph/frames.c \
 	daemon/graph/function.c daemon/graph/function.h \
 	daemon/graph/fuse-elementwise.c \
+	daemon/graph/fuse-loops.c \
 	daemon/graph/fuse.c \
 	daemon/graph/graph.c daemon/graph/graph.h \
 	daemon/graph/import.c \

@@ -71,6 +71,7 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     TRY(graph_merge_duplicates(graph, status));
     TRY(graph_skip_unused(graph, status));
     TRY(graph_fuse(graph, status));
+    TRY(graph_fuse_loops(graph, status));
     return graph_fuse_elementwise(graph, status);
 }
 

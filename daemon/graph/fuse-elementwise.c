@@ -51,21 +51,40 @@ static void add_controls_once(Graph *graph, Node *fused, const Node *member) {
     }
 }
 
-static void merge(Graph *graph, const Group *group) {
+Node *graph_add_fused(Graph *graph, const Node *like, const Op *op, const Fusion *fusion, const Edge *inputs) {
     static const OpDef no_attributes = OP_DEF__INIT;
-    Node *last = group->members[0], *fused = graph_add_copy(graph, last);
-    Fusion *fusion = arena_new(&graph->arena, Fusion, 1, &graph->failure);
-    FusedStep *steps = arena_new(&graph->arena, FusedStep, group->n_members, &graph->failure);
-    DType *types = arena_new(&graph->arena, DType, group->n_inputs, &graph->failure);
-    if (!fused || !fusion || !steps || !types)
-        return;
-
-    Edge values[FUSION_MAX_INPUTS + FUSION_MAX_STEPS];
-    int count = 0;
-    for (; count < group->n_inputs; count++) {
-        types[count] = edge_type(values[count] = group->inputs[count]);
-        node_add_edge(graph, fused, values[count]);
+    Node *fused = graph_add_copy(graph, like);
+    Fusion *kept = arena_new(&graph->arena, Fusion, 1, &graph->failure);
+    DType *types = arena_new(&graph->arena, DType, fusion->n_inputs, &graph->failure);
+    if (!fused || !kept || !types)
+        return NULL;
+    for (int i = 0; i < fusion->n_inputs; i++) {
+        types[i] = edge_type(inputs[i]);
+        node_add_edge(graph, fused, inputs[i]);
     }
+    *kept = *fusion;
+    fused->role = ROLE_KERNEL;
+    OpNode *def = &fused->def;
+    def->op = op;
+    def->op_name = op->name;
+    def->signature = &no_attributes;
+    def->n_attrs = 0;
+    def->n_inputs = fusion->n_inputs;
+    def->input_types = types;
+    def->fusion = kept;
+    return fused;
+}
+
+static void merge(Graph *graph, const Group *group) {
+    Node *last = group->members[0];
+    FusedStep *steps = arena_new(&graph->arena, FusedStep, group->n_members, &graph->failure);
+    Node *fused = graph_add_fused(graph, last, last->def.n_outputs > 0 ? &fused_elementwise_op : &fused_update_op,
+                                  &(Fusion){group->n_inputs, group->n_members, steps}, group->inputs);
+    if (!steps || !fused)
+        return;
+    Edge values[FUSION_MAX_INPUTS + FUSION_MAX_STEPS];
+    int count = group->n_inputs;
+    memcpy(values, group->inputs, count * sizeof *values);
     for (int i = 0; i < group->n_members; i++)
         group->members[i]->mark = fused->id; /* Nothing waits for its own group. */
     for (int i = 0; i < group->n_members; i++) {
@@ -76,16 +95,6 @@ static void merge(Graph *graph, const Group *group) {
         values[count++] = (Edge){member, 0};
         add_controls_once(graph, fused, member);
     }
-
-    *fusion = (Fusion){group->n_inputs, group->n_members, steps};
-    OpNode *def = &fused->def;
-    def->op = last->def.n_outputs > 0 ? &fused_elementwise_op : &fused_update_op;
-    def->op_name = def->op->name;
-    def->signature = &no_attributes;
-    def->n_attrs = 0;
-    def->n_inputs = group->n_inputs;
-    def->input_types = types;
-    def->fusion = fusion;
     node_replace(graph, last, fused);
 }
 

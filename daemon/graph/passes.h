@@ -48,7 +48,10 @@ int graph_optimize(Graph *graph, Status *status);
 int graph_merge_duplicates(Graph *graph, Status *status);
 int graph_skip_unused(Graph *graph, Status *status);
 int graph_fuse(Graph *graph, Status *status);
+int graph_fuse_loops(Graph *graph, Status *status);
 int graph_fuse_elementwise(Graph *graph, Status *status);
+/* A node for one of the ops of kernels/fused/fusion.h, with the name, device and outputs of `like`. */
+Node *graph_add_fused(Graph *graph, const Node *like, const Op *op, const Fusion *fusion, const Edge *inputs);
 
 /* A ref variable is read when the kernel that needs its value runs, so a pass must not move such a node in time. The
  * second function is valid once the first has seen the sorted, bound graph. */

@@ -8,18 +8,28 @@ static bool declares_ref(const Node *node) {
     return false;
 }
 
+/* Returns whether a ref reaches a NextIteration. */
+static bool spread(Graph *graph) {
+    bool goes_round = false;
+    GRAPH_FOREACH (node, graph) {
+        if (node->role != ROLE_KERNEL || !node->def.op || (node->def.op->flags & OP_IDENTITY))
+            node->may_give_ref |= node_may_read_ref(node);
+        goes_round |= node->role == ROLE_NEXT_ITERATION && node->may_give_ref;
+    }
+    return goes_round;
+}
+
 void graph_find_refs(Graph *graph) {
     bool any = false;
     GRAPH_FOREACH (node, graph)
         any |= node->may_give_ref = declares_ref(node);
-    if (!any)
-        return;
-    GRAPH_FOREACH (node, graph)
-        if (node->role == ROLE_NEXT_ITERATION) /* Its consumers come before it. */
-            node->may_give_ref = true;
-    GRAPH_FOREACH (node, graph)
-        if (node->role != ROLE_KERNEL || !node->def.op || (node->def.op->flags & OP_IDENTITY))
-            node->may_give_ref |= node_may_read_ref(node);
+    /* The consumers of NextIteration come before it. If one does carry a ref, assuming that all do saves more sweeps.
+     */
+    if (any && spread(graph)) {
+        GRAPH_FOREACH (node, graph)
+            node->may_give_ref |= node->role == ROLE_NEXT_ITERATION;
+        spread(graph);
+    }
 }
 
 bool node_may_read_ref(const Node *node) {

@@ -1,3 +1,5 @@
 kernel_sources += \
 	kernels/fused/evaluate.c \
-	kernels/fused/fusion.c kernels/fused/fusion.h
+	kernels/fused/fusion.c kernels/fused/fusion.h \
+	kernels/fused/iterate.c \
+	kernels/fused/stages.c kernels/fused/stages.h

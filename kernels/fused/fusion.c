@@ -21,6 +21,7 @@ static const Recipe recipes[] = {
     {"BiasAdd", FUSED_FORMULA, SHAPES_BIAS, .has_rule = true},
     {"ClipByValue", FUSED_FORMULA, SHAPES_BOUNDS, .has_rule = true},
     {"AddN", FUSED_FORMULA, SHAPES_EQUAL, FORMULA_ADD},
+    {"ToBool", FUSED_FORMULA, SHAPES_SCALAR, FORMULA_OR},
     {"Cast", FUSED_CAST},
     {"Select", FUSED_SELECT, SHAPES_EQUAL},
     {"SelectV2", FUSED_SELECT},
@@ -62,6 +63,8 @@ bool fused_step_for(const OpNode *node, FusedStep *ret) {
     *ret = (FusedStep){recipe->action, recipe->shapes, recipe->formula, 0, reads, writes, node->n_inputs, .node = node};
     if (recipe->has_rule)
         return follow_rule(node, ret);
+    if (recipe->shapes == SHAPES_SCALAR)
+        return reads == DT_BOOL;
     if (recipe->action == FUSED_CAST)
         return reads != writes && !attr_bool(node, "Truncate");
     return recipe->action == FUSED_SELECT || (node->n_inputs == 2 && reads == elements_working_type(reads));

@@ -1,8 +1,8 @@
 /* Several elementwise nodes as one kernel. A Fusion is a list of steps and holds no shapes: the inputs of each call
  * broadcast against each other, and their common shape is the result's.
  *
- * Values are numbered: first the kernel's inputs, then the result of each step. A step reads only earlier values. The
- * last step gives the only result, and every other value leads to it. */
+ * Values are numbered: first the kernel's inputs, then the result of each step. A step reads only earlier values.
+ * Except in a loop, the last step gives the only result, and every other value leads to it. */
 #pragma once
 
 #include "kernels/kernel.h"
@@ -27,6 +27,7 @@ typedef enum FusedShapes {
     SHAPES_EQUAL,
     SHAPES_BIAS,   /* y is a vector as long as the last of at least two axes of x. */
     SHAPES_BOUNDS, /* y and z are scalars or have the shape of x. */
+    SHAPES_SCALAR,
 } FusedShapes;
 
 typedef struct FusedStep {
@@ -40,13 +41,21 @@ typedef struct FusedStep {
     const OpNode *node; /* What the step stands for. Valid only while a kernel is being made. */
 } FusedStep;
 
+/* Steps that are repeated while a value is true. The kernel has an output for each of its first inputs, which are the
+ * loop's variables. */
+typedef struct FusedLoop {
+    int condition;
+    int next[FUSION_MAX_INPUTS]; /* The value that each variable takes. */
+} FusedLoop;
+
 typedef struct Fusion {
     int n_inputs, n_steps;
     FusedStep *steps;
+    const FusedLoop *loop; /* Only for fused_iterations_op. */
 } Fusion;
 
 /* Fills in all but the operands' numbers. False if the bound node cannot be a step. */
 bool fused_step_for(const OpNode *node, FusedStep *ret);
 
 /* Their `init` reads the node's `fusion`. They are not in the op table, since only the planner makes such nodes. */
-extern const Op fused_elementwise_op, fused_update_op;
+extern const Op fused_elementwise_op, fused_update_op, fused_iterations_op;

@@ -152,7 +152,7 @@ class RandomGraph:
         return tf.cond(self.feed([]) > 0, self.nested, self.nested)
 
     def loop(self):
-        count = self.rng.integers(4)
+        count = self.rng.integers(6)
         start = (0, *(tf.placeholder_with_default(self.value(), None) for _ in range(2)))
         _, x, y = tf.while_loop(lambda i, *_: i < count, lambda i, x, y: (i + 1, self.nested(y, x), x), start)
         return x - y
@@ -180,7 +180,7 @@ def test_random_graphs(shared_server, rng, control_flow):
                     seen[optimized].update(planned_ops(session, step, graph.feeds))
                     results[optimized].append(session.run(graph.variables))
             assert_same(results[True], results[False], what=f"graph {number}")
-    assert {"_FusedElementwise", "_FusedUpdate"} <= seen[True] - seen[False]
+    assert {"_FusedElementwise", "_FusedUpdate", "_FusedIterations"} <= seen[True] - seen[False]
 
 
 def test_a_fused_node_names_the_one_that_failed(shared_server):
@@ -220,6 +220,27 @@ def test_long_chains_and_wide_trees(compare, rng):
 
     for shape in [], [7], [3, 3000]:
         compare(build, rng.standard_normal(shape), rng.standard_normal(()))
+
+
+@pytest.mark.parametrize("shape", [[], [1], [0], [37], [3, 5], [5000]])
+def test_elementwise_loops(compare, rng, control_flow, shape):
+    def build(x, rate, number):
+        def body(n, steps, a, b):
+            following = tf.where_v2(tf.equal(tf.bitwise.bitwise_and(n, 1), 0), tf.bitwise.right_shift(n, 1), 3 * n + 1)
+            return following, steps + 1, b, a * rate + x * tf.cast(steps, x.dtype)
+
+        collatz = tf.while_loop(lambda n, *_: tf.not_equal(n, 1), body, (number, 0, x, x * 2))
+        growing = tf.while_loop(lambda i, _: i < 900, lambda i, y: (i + 1, y * rate + x), (0, rate))
+        once = tf.while_loop(lambda go: go, lambda _: tf.constant(False), (tf.constant(True),))
+        return collatz, growing, once
+
+    compare(build, rng.standard_normal(shape), 0.75, np.int64(837799))
+
+
+def test_an_endless_elementwise_loop_can_be_stopped(shared_server):
+    endless = tf.while_loop(lambda x: x > 0, lambda x: x * 1.0, [1.0])
+    with pytest.raises(tf.errors.DeadlineExceededError):
+        shared_server.session().run(endless, options=tf.RunOptions(timeout_in_ms=100))
 
 
 def test_keras_adam_takes_three_passes_for_each_variable(shared_server):
