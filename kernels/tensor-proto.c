@@ -217,3 +217,28 @@ TensorProto *tensor_to_stored_proto(Tensor *tensor, Arena *arena, Status *status
     }
     return proto;
 }
+
+String *tensor_serialize(Tensor *tensor, Status *status) {
+    ARENA(arena);
+    const TensorProto *proto = tensor_to_stored_proto(tensor, &arena, status);
+    if (!proto)
+        return NULL;
+    size_t size = protobuf_c_message_get_packed_size(&proto->base);
+    if (size > INT32_MAX) {
+        status_invalid(status, "The serialized tensor would be larger than 2 GiB");
+        return NULL;
+    }
+    String *bytes = string_new(NULL, size, status);
+    if (bytes)
+        protobuf_c_message_pack(&proto->base, (uint8_t *)bytes->data);
+    return bytes;
+}
+
+Tensor *tensor_parse(const void *data, size_t size, Status *status) {
+    ARENA(arena);
+    TensorProto *proto = proto_unpack(&arena, &tensor_proto__descriptor, data, size, status);
+    if (!proto)
+        return NULL;
+    proto->lifted_content = 0; /* Only the message decoder may set it. */
+    return tensor_from_proto(proto, status);
+}

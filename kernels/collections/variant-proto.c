@@ -21,13 +21,10 @@ static int malformed(Status *status) {
 }
 
 static Tensor *decode_tensor(ProtobufCBinaryData bytes, Status *status) {
-    ARENA(arena);
-    TensorProto *proto = proto_unpack(&arena, &tensor_proto__descriptor, bytes.data, bytes.len, status);
-    if (!proto || variant_check_depth(depth, status) < 0)
+    if (variant_check_depth(depth, status) < 0)
         return NULL;
-    proto->lifted_content = 0; /* Only the message decoder may set it. */
     depth++;
-    Tensor *tensor = tensor_from_proto(proto, status);
+    Tensor *tensor = tensor_parse(bytes.data, bytes.len, status);
     depth--;
     return tensor;
 }

@@ -1,5 +1,4 @@
 /* Tensors from strings that hold raw elements, a TensorProto or a number. */
-#include "common/proto.h"
 #include "kernels/array/access.h"
 #include "kernels/parallel.h"
 #include "kernels/strings/number.h"
@@ -72,31 +71,20 @@ static int decode_padded_raw_cpu(Call *call) {
 
 static int parse_tensor_cpu(Call *call) {
     TRY(tensor_check_rank(call->in[0], 0, "`serialized`", call->status));
-    ARENA(arena);
     Span bytes = tensor_span(call->in[0], 0);
-    TensorProto *proto = proto_unpack(&arena, &tensor_proto__descriptor, bytes.data, bytes.size, call->status);
-    if (!proto)
+    if (!(call->out[0] = tensor_parse(bytes.data, bytes.size, call->status)))
         return -1;
-    proto->lifted_content = 0;
     DType wanted = call->kernel->output_types[0];
-    if (proto->dtype != (int32_t)wanted)
-        return call_invalid(call, "Type mismatch between parsed tensor (%s) and dtype (%s)", dtype_name(proto->dtype),
-                            dtype_name(wanted));
-    return (call->out[0] = tensor_from_proto(proto, call->status)) ? 0 : -1;
+    if (call->out[0]->dtype != wanted)
+        return call_invalid(call, "Type mismatch between parsed tensor (%s) and dtype (%s)",
+                            dtype_name(call->out[0]->dtype), dtype_name(wanted));
+    return 0;
 }
 
 static int serialize_tensor_cpu(Call *call) {
-    ARENA(arena);
-    const TensorProto *proto = tensor_to_stored_proto(call->in[0], &arena, call->status);
-    if (!proto || !call_output(call, 0, SHAPE()))
-        return -1;
-    size_t size = protobuf_c_message_get_packed_size(&proto->base);
-    if (size > INT32_MAX)
-        return call_invalid(call, "The serialized tensor would be larger than 2 GiB");
-    String *bytes = string_new(NULL, size, call->status);
+    String *bytes = call_output(call, 0, SHAPE()) ? tensor_serialize(call->in[0], call->status) : NULL;
     if (!bytes)
         return -1;
-    protobuf_c_message_pack(&proto->base, (uint8_t *)bytes->data);
     tensor_set_object(call->out[0], 0, bytes);
     return 0;
 }

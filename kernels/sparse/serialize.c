@@ -1,5 +1,4 @@
 /* A serialised sparse tensor is three elements: strings that hold a TensorProto, or variants that hold a tensor. */
-#include "common/proto.h"
 #include "kernels/collections/variant.h"
 #include "kernels/sparse/batch.h"
 #include "kernels/tensor-proto.h"
@@ -10,14 +9,9 @@ static int wrap(Tensor *out, int64_t index, Tensor *part, Status *status) {
         tensor_set_object(out, index, variant);
         return variant ? items_append(&variant->items, part, status) : -1;
     }
-    ARENA(arena);
-    const TensorProto *proto = tensor_to_proto(part, &arena, status);
-    String *string = proto ? string_new(NULL, protobuf_c_message_get_packed_size(&proto->base), status) : NULL;
-    if (!string)
-        return -1;
-    protobuf_c_message_pack(&proto->base, (uint8_t *)string->data);
+    String *string = tensor_serialize(part, status);
     tensor_set_object(out, index, string);
-    return 0;
+    return string ? 0 : -1;
 }
 
 static Tensor *unwrap(const Tensor *in, int64_t index, Status *status) {
@@ -25,16 +19,11 @@ static Tensor *unwrap(const Tensor *in, int64_t index, Status *status) {
         const Variant *variant = variant_at(in, index, VARIANT_TENSOR, status);
         return variant ? tensor_ref(variant->items.at[0]) : NULL;
     }
-    ARENA(arena);
     const String *string = tensor_object(in, index);
-    TensorProto *proto =
-        proto_unpack(&arena, &tensor_proto__descriptor, string_data(string), string_size(string), status);
-    if (!proto) {
+    Tensor *part = tensor_parse(string_data(string), string_size(string), status);
+    if (!part)
         status_prefix(status, "Could not parse serialized proto");
-        return NULL;
-    }
-    proto->lifted_content = 0; /* Only the message decoder may set it. */
-    return tensor_from_proto(proto, status);
+    return part;
 }
 
 static int check_carrier(Call *call, DType dtype) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "kernels/collections/arithmetic.h"
+#include "kernels/io/file-op.h"
 #include "kernels/sparse/groups.h"
 #include "kernels/sparse/sparse.h"
 
@@ -154,8 +155,8 @@ static int64_t levenshtein(Call *call, Sequence a, Sequence b, int rank, int64_t
     for (int64_t j = 0; j <= b.length; j++)
         costs[j] = j;
     for (int64_t i = 1; i <= a.length; i++) {
-        if (call->step->cancelled)
-            return status_set(call->status, STATUS_CANCELLED, "The step was cancelled");
+        if (i % 256 == 0)
+            TRY(call_check_wanted(call));
         int64_t diagonal = costs[0]++, key = a.rows[i * rank - 1];
         for (int64_t j = 1; j <= b.length; j++) {
             int64_t replace = diagonal + (key != b.rows[j * rank - 1]);

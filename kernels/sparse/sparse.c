@@ -2,6 +2,13 @@
 
 #include "kernels/reduce/fold.h"
 
+static int check_sizes(int64_t a, int64_t b, const char *what, Status *status) {
+    if (a != b)
+        return status_invalid(status, "%s do not match. Dimensions %" PRId64 " and %" PRId64 " are not compatible",
+                              what, a, b);
+    return 0;
+}
+
 int sparse_read(Call *call, Tensor *const *parts, Sparse *ret) {
     const Tensor *indices = parts[0];
     Sparse sparse = {.values = parts[1]};
@@ -9,12 +16,9 @@ int sparse_read(Call *call, Tensor *const *parts, Sparse *ret) {
     TRY(tensor_check_rank(sparse.values, 1, "The values of a sparse tensor", call->status));
     TRY(tensor_to_shape(parts[2], &sparse.shape, call->status));
     sparse.count = indices->shape.dims[0];
-    if (sparse.values->count != sparse.count)
-        return call_invalid(call, "Number of elements in indices (%" PRId64 ") and values (%" PRId64 ") do not match",
-                            sparse.count, sparse.values->count);
-    if (indices->shape.dims[1] != sparse.shape.rank)
-        return call_invalid(call, "Index rank (%" PRId64 ") and shape rank (%d) do not match", indices->shape.dims[1],
-                            sparse.shape.rank);
+    TRY(check_sizes(sparse.count, sparse.values->count, "Number of elements in indices and values", call->status));
+    TRY(check_sizes(indices->shape.dims[1], sparse.shape.rank, "Index rank (columns) and shape rank (entries)",
+                    call->status));
     for (int i = 0; i < sparse.shape.rank; i++)
         if (sparse.shape.dims[i] < 0)
             return call_invalid(call, "Dimension %" PRId64 " of a sparse tensor must be >= 0", sparse.shape.dims[i]);

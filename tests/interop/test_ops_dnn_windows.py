@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from harness import random_array
+from harness import assert_same, random_array
 from op_cases import Case, check_cases, check_failures, int32
 
 raw = tf.raw_ops
@@ -61,7 +61,7 @@ def test_fractional_pooling(compare, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
 def test_convolutions_that_reshape_first(compare, rng, dtype):
-    images, weights = random_array(rng, (2, 5, 6, 3), dtype), random_array(rng, (2, 3, 3, 4), dtype)
+    images, weights = random_array(rng, (1, 5, 6, 3), dtype), random_array(rng, (2, 3, 3, 4), dtype)
     margins, cases = int32([0, 0], [1, 2], [3, 0], [0, 0]), []
     for mode, padding in ("REFLECT", "VALID"), ("SYMMETRIC", "SAME"):
         window = {"strides": [1, 2, 1, 1], "padding": padding}
@@ -71,6 +71,18 @@ def test_convolutions_that_reshape_first(compare, rng, dtype):
         cases.append(Case("Conv", np.stack([images, -images]), weights, batch_dims=2, **window))
         cases.append(Case("Conv", images[None], weights[None], strides=[1, 1, 2, 1, 1], padding=padding))
     check_cases(compare, cases, 3e-2 if dtype == "float16" else 1e-4)
+
+
+def test_fused_padding_of_a_batch(compare, rng):
+    """TensorFlow's fused kernel gets the images after the first wrong, so its separate ops are the reference."""
+    inputs = random_array(rng, (3, 5, 6, 3), "float32"), random_array(rng, (2, 3, 3, 4), "float32")
+    padding = {"paddings": [[0, 0], [1, 2], [3, 0], [0, 0]], "mode": "REFLECT"}
+    window = {"strides": [1] * 4, "padding": "SAME"}
+    expected = compare(lambda x, w: raw.Conv2D(input=raw.MirrorPad(input=x, **padding), filter=w, **window), *inputs)
+    fused = compare.on_flowd(
+        lambda x, w: raw.FusedPadConv2D(input=tf.ensure_shape(x, [None] * 4), filter=w, **padding, **window), *inputs
+    )
+    assert_same(fused, expected)
 
 
 def test_bad_input(compare):
