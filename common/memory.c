@@ -47,6 +47,8 @@ static _Thread_local struct {
     size_t bytes, cap;
     Slab *slab;
     size_t slab_left;
+    Slab *emptying; /* Pieces mostly go in the order they came, so a slab hears of several at once. */
+    size_t emptied;
 } own;
 
 static unsigned class_of(size_t size) {
@@ -188,14 +190,25 @@ void *memory_alloc_piece(size_t size, Status *status) {
     return header + 1;
 }
 
+static void start_emptying(Slab *slab) {
+    if (own.emptying)
+        slab_release(own.emptying, own.emptied);
+    own.emptying = slab;
+    own.emptied = 0;
+}
+
 void memory_free_piece(void *piece, size_t size) {
-    if (size > LARGEST_PIECE || !REUSE_BLOCKS)
+    if (size > LARGEST_PIECE || !REUSE_BLOCKS) {
         memory_free(piece, size);
-    else
-        slab_release(((Slab **)piece)[-1], piece_bytes(size));
+        return;
+    }
+    if (((Slab **)piece)[-1] != own.emptying)
+        start_emptying(((Slab **)piece)[-1]);
+    own.emptied += piece_bytes(size);
 }
 
 void memory_trim_thread(void) {
+    start_emptying(NULL);
     retire_slab();
     for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++)
         for (void *block; (block = pop(&own.blocks[size_class]));)

@@ -62,12 +62,22 @@ Tensor *tensor_copy(const Tensor *source, Status *status) {
     return copy;
 }
 
+static void release_elements(const Tensor *tensor) {
+    for (int64_t i = 0; i < tensor->count; i++) {
+        Object *object = tensor_object_in_turn(tensor, i);
+        /* Nothing can find a string that has one holder, so that needs no atomic write. */
+        if (tensor->dtype == DT_STRING && object && atomic_load_explicit(&object->refs, memory_order_acquire) == 1)
+            object->destroy(object);
+        else
+            object_unref(object);
+    }
+}
+
 void tensor_free(Tensor *tensor) {
     if (tensor->base)
         tensor_unref(tensor->base);
     else if (dtype_in(tensor->dtype, TYPES_OBJECT) && !tensor->borrows_elements)
-        for (int64_t i = 0; i < tensor->count; i++)
-            object_unref(tensor_object(tensor, i));
+        release_elements(tensor);
     memory_free(tensor, tensor->allocated);
 }
 

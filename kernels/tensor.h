@@ -63,6 +63,12 @@ static inline void *tensor_object(const Tensor *tensor, int64_t index) {
     return ((void **)tensor->data)[index];
 }
 
+/* Objects lie apart in memory, and most loops go through them in order, so this fetches a later one into the cache. */
+static inline void *tensor_object_in_turn(const Tensor *tensor, int64_t index) {
+    __builtin_prefetch(tensor_object(tensor, MIN(index + 32, tensor->count - 1)));
+    return tensor_object(tensor, index);
+}
+
 /* Element access for int32 and int64 tensors. */
 static inline int64_t tensor_index(const Tensor *tensor, int64_t index) {
     return tensor->dtype == DT_INT32 ? ((int32_t *)tensor->data)[index] : ((int64_t *)tensor->data)[index];

@@ -42,7 +42,8 @@ inline bool rows_equal(const Tensor *a, int64_t a_row, const Tensor *b, int64_t 
     if (a->dtype != DT_STRING)
         return memcmp(element_at(a, a_row * width), element_at(b, b_row * width), width * dtype_size(a->dtype)) == 0;
     for (int64_t i = 0; i < width; i++)
-        if (!span_equal(tensor_span(a, a_row * width + i), tensor_span(b, b_row * width + i)))
+        if (!span_equal(span_of_string(tensor_object(a, a_row * width + i)),
+                        span_of_string(tensor_object(b, b_row * width + i))))
             return false;
     return true;
 }
@@ -88,6 +89,11 @@ static inline int64_t hash_ahead(const Buckets *buckets, const Tensor *keys, int
         __builtin_prefetch(tags_of(buckets) + at);
         __builtin_prefetch(element_at(buckets->keys, at * buckets->layout.key_width));
         __builtin_prefetch(element_at(buckets->values, at * buckets->layout.value_width));
+    }
+    for (int64_t i = 0; keys->dtype == DT_STRING && buckets->count > 0 && i < count; i++) {
+        int64_t at = (int64_t)(hashes[i] & (buckets->count - 1));
+        if (tags_of(buckets)[at] == tag_for(hashes[i]))
+            __builtin_prefetch(tensor_object(buckets->keys, at * buckets->layout.key_width));
     }
     return count;
 }

@@ -18,16 +18,25 @@ bool value_list_open(Span feature, ValueList *ret) {
     return feature.size == 0;
 }
 
-static int64_t count_varints(Span bytes) {
-    int64_t count = 0, run = 0;
-    bool too_long = false;
-    for (size_t i = 0; i < bytes.size; i++) {
-        bool continues = bytes.data[i] & 0x80;
-        count += !continues;
-        run = (run + 1) * continues;
-        too_long |= run == VARINT_MAX_BYTES;
+static inline int64_t count_varints(Span bytes) {
+    const uint64_t high_bits = 0x8080808080808080;
+    int64_t count = 0;
+    size_t at = 0, run = 0; /* Of bytes that continue a number. */
+    for (uint64_t word; at + sizeof word <= bytes.size; at += sizeof word) {
+        memcpy(&word, bytes.data + at, sizeof word);
+        uint64_t ends = ~GUINT64_FROM_LE(word) & high_bits;
+        if (run + (ends ? (size_t)__builtin_ctzll(ends) / 8 : sizeof word) >= VARINT_MAX_BYTES)
+            return -1;
+        run = ends ? (size_t)__builtin_clzll(ends) / 8 : run + sizeof word;
+        count += (int64_t)((ends >> 7) * (high_bits >> 7) >> 56);
     }
-    return too_long || run > 0 ? -1 : count;
+    for (; at < bytes.size; at++) {
+        run = bytes.data[at] & 0x80 ? run + 1 : 0;
+        count += run == 0;
+        if (run >= VARINT_MAX_BYTES)
+            return -1;
+    }
+    return run > 0 ? -1 : count;
 }
 
 /* A number that is not packed looks like a packed run of one. */

@@ -9,17 +9,33 @@ static int encoding_init(const OpNode *node, void *state, Status *status) {
     return *(int *)state = attr_choice(node, "encoding", "|utf-8", status);
 }
 
+#define EACH_BYTE(value) (0x0101010101010101 * (uint64_t)(value))
+
+/* Of eight bytes at once: adding to the low seven bits carries into the eighth from a threshold up. */
+static inline uint64_t flip_letters(uint64_t bytes, char first_letter) {
+    uint64_t low = bytes & EACH_BYTE(0x7f);
+    uint64_t from_first = low + EACH_BYTE(0x80 - first_letter), past_last = from_first - EACH_BYTE(26);
+    return bytes ^ (from_first & ~past_last & ~bytes & EACH_BYTE(0x80)) >> 2;
+}
+
 /* Returns true if that is all there is to do. */
 static bool change_ascii(const Call *call, Span text, char first_letter, Buffer *out) {
-    char *restrict changed = buffer_extend(out, text.size), any = 0;
+    uint64_t any = 0, bytes;
+    char *changed = buffer_extend(out, text.size + sizeof bytes);
     if (!changed)
         return true;
-#pragma omp simd reduction(| : any)
-    for (size_t i = 0; i < text.size; i++) {
-        changed[i] = (char)(text.data[i] ^ ((uint8_t)(text.data[i] - first_letter) < 26) << 5);
-        any = (char)(any | text.data[i]);
+    out->size = text.size;
+    for (size_t at = 0; at < text.size; at += sizeof bytes) {
+        if (text.size - at >= sizeof bytes)
+            memcpy(&bytes, text.data + at, sizeof bytes);
+        else if (text.size >= sizeof bytes)
+            memcpy(&bytes, text.data + (at = text.size - sizeof bytes), sizeof bytes);
+        else
+            memcpy(memset(&bytes, 0, sizeof bytes), text.data, text.size);
+        any |= bytes;
+        memcpy(changed + at, &(uint64_t){flip_letters(bytes, first_letter)}, sizeof bytes);
     }
-    if (!*(int *)call->state || !(any & 0x80))
+    if (!*(int *)call->state || !(any & EACH_BYTE(0x80)))
         return true;
     out->size = 0;
     return false;

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "kernels/array/access.h"
 #include "kernels/strings/describe.h"
 
@@ -7,7 +9,8 @@
 typedef struct AsString {
     char format[64];
     size_t width;
-    bool pads_right;
+    bool pads_right, is_plain;
+    int decimals;
 } AsString;
 
 static int as_string_init(const OpNode *node, void *state, Status *status) {
@@ -27,6 +30,8 @@ static int as_string_init(const OpNode *node, void *state, Status *status) {
 
     as->width = MAX(width, 0);
     as->pads_right = *fill == '-';
+    as->is_plain = width <= 0 && !*fill && !scientific && !shortest;
+    as->decimals = precision < 0 ? 6 : (int)precision;
     g_autoptr(GString) one = g_string_new("%");
     g_string_append(one, fill);
     if (width > 0)
@@ -49,6 +54,29 @@ static void append_padded(Buffer *out, const String *string, const AsString *as)
     buffer_printf(out, "%*s", as->pads_right ? padding : 0, "");
 }
 
+/* What "%.*f" gives, exactly and several times faster, if the digits fit an integer. */
+static bool append_fixed(Buffer *out, const Tensor *in, int64_t index, int decimals) {
+    if ((in->dtype != DT_FLOAT && in->dtype != DT_DOUBLE) || decimals < 1 || decimals > 17)
+        return false;
+    double value = in->dtype == DT_FLOAT ? ((float *)in->data)[index] : ((double *)in->data)[index];
+    int64_t unit = 1;
+    for (int i = 0; i < decimals; i++)
+        unit *= 10;
+    if (!(fabs(value) < 0x1p50 && fabs(value) * (double)unit < 0x1p62))
+        return false;
+    int exponent;
+    unsigned __int128 exact = (unsigned __int128)(uint64_t)(frexp(fabs(value), &exponent) * 0x1p53) * unit;
+    int shift = MIN(53 - exponent, 120);
+    int64_t rounded = (int64_t)((exact + ((unsigned __int128)1 << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift);
+    buffer_append(out, "-", signbit(value) != 0);
+    buffer_append_integer(out, rounded / unit);
+    size_t point = out->size;
+    buffer_append_integer(out, unit + rounded % unit); /* Its leading 1 keeps the zeros, and makes way for the point. */
+    if (!out->failed)
+        out->data[point] = '.';
+    return true;
+}
+
 static int as_string_cpu(Call *call) {
     const AsString *as = call->state;
     Tensor *in = call->in[0];
@@ -62,9 +90,9 @@ static int as_string_cpu(Call *call) {
             append_padded(&text, tensor_object(in, i), as);
         else if (in->dtype == DT_BOOL)
             buffer_printf(&text, "%s", element_bits(in, i) ? "true" : "false");
-        else if (dtype_in(in->dtype, TYPES_SIGNED) && strcmp(as->format, "%" PRId64) == 0)
+        else if (dtype_in(in->dtype, TYPES_SIGNED) && as->is_plain)
             buffer_append_integer(&text, element_integer(in, i));
-        else
+        else if (!as->is_plain || !append_fixed(&text, in, i, as->decimals))
             describe_number(&text, as->format, in, i);
         TRY(buffer_move_to(&text, call->out[0], i));
     }

@@ -31,7 +31,7 @@ static inline Span span_of_bytes(ProtobufCBinaryData bytes) {
 }
 
 static inline Span tensor_span(const Tensor *strings, int64_t index) {
-    return span_of_string(tensor_object(strings, index));
+    return span_of_string(tensor_object_in_turn(strings, index));
 }
 
 static inline int tensor_set_span(Tensor *strings, int64_t index, Span span, Status *status) {

@@ -8,19 +8,24 @@ static int unit_init(const OpNode *node, void *state, Status *status) {
     return *(int *)state = attr_choice(node, "unit", "BYTE|UTF8_CHAR", status);
 }
 
+static size_t count_characters(Span text) {
+    size_t count = 0;
+#pragma omp simd reduction(+ : count)
+    for (size_t i = 0; i < text.size; i++)
+        count += !utf8_is_continuation(text.data[i]);
+    return count;
+}
+
 static int length_cpu(Call *call) {
     if (!call_output(call, 0, &call->in[0]->shape))
         return -1;
     bool in_characters = *(int *)call->state;
     for (int64_t i = 0; i < call->in[0]->count; i++) {
         Span text = tensor_span(call->in[0], i);
-        size_t continuations = 0, scanned = in_characters ? text.size : 0;
-#pragma omp simd reduction(+ : continuations)
-        for (size_t j = 0; j < scanned; j++)
-            continuations += utf8_is_continuation(text.data[j]);
-        if (text.size - continuations > INT32_MAX)
+        size_t length = in_characters ? count_characters(text) : text.size;
+        if (length > INT32_MAX)
             return call_invalid(call, "The length of string %" PRId64 " does not fit an int32", i);
-        ((int32_t *)call->out[0]->data)[i] = (int32_t)(text.size - continuations);
+        ((int32_t *)call->out[0]->data)[i] = (int32_t)length;
     }
     return 0;
 }
@@ -98,7 +103,7 @@ static int substr_cpu(Call *call) {
         if (!(in[i] = expand(call, call->in[i])))
             return -1;
     for (int64_t i = 0; i < call->out[0]->count; i++) {
-        String *whole = tensor_object(in[0], in[0]->shape.rank ? i : 0);
+        String *whole = tensor_object_in_turn(in[0], in[0]->shape.rank ? i : 0);
         Span part = span_of_string(whole);
         int64_t at = in[1]->shape.rank ? i : 0, position = tensor_index(in[1], at);
         if (!narrow(&part, position, tensor_index(in[2], at), *(int *)call->state))

@@ -183,3 +183,10 @@ def test_bucketize(compare, rng):
     cases.append(Case("Bucketize", np.array([np.nan, np.inf, -np.inf, 0.1]), boundaries=[0.1, 1]))
     check_cases(compare, [*cases, Case("Bucketize", np.array([2**25 - 1]), boundaries=[2.0**25])])
     check_failures(compare, [Case("Bucketize", np.zeros(2), boundaries=[1, 0])])
+
+
+def test_plain_numbers_as_text(compare, rng):
+    scattered = rng.standard_normal(2000) * 10.0 ** rng.integers(-25, 20, 2000)
+    values = np.concatenate([scattered, np.arange(-64, 64) / 128, [0, -0.0, np.inf, 5e-324, 0.9999996]])
+    cases = [Case("AsString", values.astype(t), precision=p) for t in "fd" for p in (-1, 0, 1, 2, 12, 17, 18)]
+    check_cases(compare, [*cases, Case("AsString", np.array([0, -1, 10, 2**63 - 1, -(2**63)]))])
