@@ -164,6 +164,33 @@ int call_on_strand(Call *call, const char *waits_for, int (*body)(Call *call)) {
     return CALL_PARKED;
 }
 
+typedef struct InnerStep {
+    StepContext context;
+    Strand *strand;
+    atomic_int result;
+} InnerStep;
+
+static void resume_inner(Call *call, int result) {
+    InnerStep *step = (InnerStep *)call->step;
+    _unref_ Strand *strand = object_ref(step->strand);
+    step->result = result;
+    strand_wake(strand);
+}
+
+int strand_call(const Kernel *kernel, Tensor **in, Tensor **out, Call *outer) {
+    InnerStep step = {
+        {outer->step->containers, .deadline = outer->step->deadline, resume_inner}, current_strand, CALL_PARKED};
+    Call call = {kernel, kernel->state, in, out, kernel->n_inputs, kernel->n_outputs, outer->status, &step.context};
+    int result = kernel->op->cpu(&call);
+    while (result == CALL_PARKED && (result = step.result) == CALL_PARKED)
+        if (current_strand->cancelled && !atomic_exchange(&step.context.cancelled, true))
+            call.cancel(&call);
+        else
+            strand_sleep();
+    call_release(&call);
+    return result;
+}
+
 void waiters_wait(Waiters *waiters, GMutex *lock) {
     struct Waiter waiter = {current_strand};
     LIST_INSERT_HEAD(waiters, &waiter, link);

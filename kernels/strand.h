@@ -47,6 +47,9 @@ static inline int strand_check(Status *status) {
 /* For an OP_BLOCKS kernel: runs `body` on a strand while the call is parked, and cancels that with the step. */
 int call_on_strand(Call *call, const char *waits_for, int (*body)(Call *call));
 
+/* From such a body: runs another kernel, which may park, as part of the call. */
+int strand_call(const Kernel *kernel, Tensor **in, Tensor **out, Call *outer);
+
 /* A condition variable for strands. It starts as {0}, and both functions need its mutex held. */
 typedef LIST_HEAD(Waiters, Waiter) Waiters;
 /* May return early, as it does on cancellation. */

@@ -6,6 +6,7 @@ kernel_sources += \
 	kernels/data/cache.c \
 	kernels/data/combine.c \
 	kernels/data/consume-ops.c \
+	kernels/data/csv-source.c \
 	kernels/data/dataset.c kernels/data/dataset.h \
 	kernels/data/dataset-graph.c kernels/data/dataset-graph.h \
 	kernels/data/dataset-node.c \
@@ -18,6 +19,7 @@ kernel_sources += \
 	kernels/data/map.c kernels/data/map.h \
 	kernels/data/multi-device.c \
 	kernels/data/options.c kernels/data/options.h \
+	kernels/data/parse-example.c \
 	kernels/data/pipeline.c kernels/data/pipeline.h \
 	kernels/data/pump.c kernels/data/pump.h \
 	kernels/data/rebatch.c \
@@ -25,5 +27,6 @@ kernel_sources += \
 	kernels/data/shuffle.c kernels/data/shuffle.h \
 	kernels/data/sources.c \
 	kernels/data/structure.c kernels/data/structure.h \
+	kernels/data/unique.c \
 	kernels/data/window.c kernels/data/window.h
 protos += proto/dataset.proto

@@ -30,8 +30,8 @@ static bool is(const Dataset *dataset, const char *const *stems) {
 #define NESTING "FlatMap", "Interleave", "ParallelInterleave", "LegacyParallelInterleave"
 /* These do not change the size of a batch. */
 #define PASSING \
-    "Cache", "Filter", "Finalize", "Model", "Optimize", "Options", "ParseExample", "Prefetch", "Repeat", "Shard", \
-        "Shuffle", "ShuffleAndRepeat", "Skip", "Take"
+    "Cache", "Filter", "Finalize", "Model", "Optimize", "Options", "ParseExample", "Prefetch", "Repeat", "Rewrite", \
+        "Shard", "Shuffle", "ShuffleAndRepeat", "Skip", "Take"
 #define BATCHING "Batch", "PaddedBatch", "MapAndBatch"
 
 static Dataset *rewrite_sources(Sharding *sharding, Dataset *dataset, Rewrite rewrite) {

@@ -33,6 +33,31 @@ void backlog_clear(Backlog *backlog) {
     backlog->first = backlog->count = 0;
 }
 
+Tensor *backlog_new_batch(const Backlog *rows, int component, const Shape *row, Status *status) {
+    Shape shape = *SHAPE(rows->count);
+    if (shape_extend(&shape, row, 0, row->rank, status) < 0)
+        return NULL;
+    return tensor_new(rows->structure->types[component], &shape, status);
+}
+
+int backlog_stack(const Backlog *rows, int component, Tensor **out, Status *status) {
+    const Tensor *first = backlog_at(rows, 0)[component];
+    size_t bytes = tensor_bytes(first);
+    if (!(*out = backlog_new_batch(rows, component, &first->shape, status)))
+        return -1;
+    for (int64_t i = 0; i < rows->count; i++) {
+        const Tensor *row = backlog_at(rows, i)[component];
+        if (!shape_equal(&row->shape, &first->shape))
+            return status_invalid(status,
+                                  "Cannot batch tensors with different shapes in component %d. First element had shape "
+                                  "%s and element %" PRId64 " had shape %s.",
+                                  component, SHAPE_TEXT(&first->shape), i, SHAPE_TEXT(&row->shape));
+        memcpy((char *)(*out)->data + i * bytes, row->data, bytes);
+    }
+    tensor_own_elements(*out);
+    return 0;
+}
+
 int backlog_archive_with_gaps(Backlog *backlog, Archive *archive, bool may_have_gaps) {
     int64_t count = backlog->count;
     TRY(archive_count(archive, &count, INT32_MAX));

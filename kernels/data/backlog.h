@@ -21,6 +21,10 @@ int backlog_pull(Backlog *backlog, Iterator *input, Status *status);
 /* Releases the first `count` elements, or all if there are fewer. */
 void backlog_drop(Backlog *backlog, int64_t count);
 void backlog_clear(Backlog *backlog);
+/* An uninitialised tensor with a row of that shape for each element. */
+Tensor *backlog_new_batch(const Backlog *rows, int component, const Shape *row, Status *status);
+/* Stacks one component of all elements, of which there is at least one. A failure may leave `out` set. */
+int backlog_stack(const Backlog *rows, int component, Tensor **out, Status *status);
 /* A gap is an element of NULLs. */
 int backlog_archive_with_gaps(Backlog *backlog, Archive *archive, bool may_have_gaps);
 static inline int backlog_archive(Backlog *backlog, Archive *archive) {

@@ -1,6 +1,5 @@
 /* Datasets that stack consecutive elements. */
 #include "kernels/array/region.h"
-#include "kernels/collections/variant.h"
 #include "kernels/data/backlog.h"
 #include "kernels/data/map.h"
 
@@ -48,32 +47,6 @@ static int gather(Batching *batching, Status *status) {
     return batching->rows.count >= (batching->drops_remainder ? batching->size : 1);
 }
 
-static Tensor *new_batch(const Backlog *rows, int component, const Shape *row, Status *status) {
-    Shape shape = *SHAPE(rows->count);
-    if (shape_extend(&shape, row, 0, row->rank, status) < 0)
-        return NULL;
-    return tensor_new(rows->structure->types[component], &shape, status);
-}
-
-static int stack(const Batching *batching, int component, Tensor **out, Status *status) {
-    const Backlog *rows = &batching->rows;
-    const Tensor *first = backlog_at(rows, 0)[component];
-    size_t bytes = tensor_bytes(first);
-    if (!(*out = new_batch(rows, component, &first->shape, status)))
-        return -1;
-    for (int64_t i = 0; i < rows->count; i++) {
-        const Tensor *row = backlog_at(rows, i)[component];
-        if (!shape_equal(&row->shape, &first->shape))
-            return status_invalid(status,
-                                  "Cannot batch tensors with different shapes in component %d. First element had shape "
-                                  "%s and element %" PRId64 " had shape %s.",
-                                  component, SHAPE_TEXT(&first->shape), i, SHAPE_TEXT(&row->shape));
-        memcpy((char *)(*out)->data + i * bytes, row->data, bytes);
-    }
-    tensor_own_elements(*out);
-    return 0;
-}
-
 /* Makes the unknown sizes of `bounds` those of the largest row. */
 static int fit_rows(const Backlog *rows, int component, Shape *bounds, Status *status) {
     Shape limits = *bounds;
@@ -105,7 +78,7 @@ static int stack_padded(const Batching *batching, int component, Tensor **out, S
     Shape bounds;
     TRY(read_bounds(batching->padded_shapes.at[component], &bounds, status));
     TRY(fit_rows(rows, component, &bounds, status));
-    if (!(*out = new_batch(rows, component, &bounds, status)))
+    if (!(*out = backlog_new_batch(rows, component, &bounds, status)))
         return -1;
     tensor_fill(*out, batching->padding_values.at[component]->data);
     for (int64_t i = 0; i < rows->count; i++) {
@@ -125,7 +98,8 @@ static int batch_next(Iterator *iterator, Tensor **out, Status *status) {
     Batching *batching = (Batching *)iterator;
     int result = gather(batching, status);
     for (int i = 0; result > 0 && i < iterator->width; i++)
-        if ((batching->padded_shapes.count ? stack_padded : stack)(batching, i, &out[i], status) < 0)
+        if ((batching->padded_shapes.count ? stack_padded(batching, i, &out[i], status)
+                                           : backlog_stack(&batching->rows, i, &out[i], status)) < 0)
             result = -1;
     backlog_drop(&batching->rows, INT64_MAX);
     return result;
@@ -184,7 +158,6 @@ static int make_sparse(const Batching *batching, Tensor **parts, Status *status)
                 index[axis] = rest % row->shape.dims[axis - 1];
         }
     }
-    tensor_own_elements(parts[1]);
     return 0;
 }
 
@@ -192,15 +165,7 @@ static int serialize_sparse(const Batching *batching, Tensor **out, Status *stat
     ITEMS(parts);
     TRY(items_resize(&parts, 3, status));
     TRY(make_sparse(batching, parts.at, status));
-    if (!(*out = tensor_new(DT_VARIANT, SHAPE(3), status)))
-        return -1;
-    for (int i = 0; i < 3; i++) {
-        Variant *variant = variant_new(VARIANT_TENSOR, NULL, status);
-        tensor_set_object(*out, i, variant);
-        if (!variant || items_append(&variant->items, parts.at[i], status) < 0)
-            return -1;
-    }
-    return 1;
+    return (*out = sparse_component(parts.at, status)) ? 1 : -1;
 }
 
 static int sparse_next(Iterator *iterator, Tensor **out, Status *status) {

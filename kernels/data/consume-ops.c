@@ -1,7 +1,9 @@
 /* Ops that read a whole dataset in one call. */
+#include "kernels/data/backlog.h"
 #include "kernels/data/iterator-resource.h"
 #include "kernels/io/file-op.h"
 #include "kernels/io/records.h"
+#include "kernels/lookup/table.h"
 
 typedef struct Pass {
     PlanCache *plans;
@@ -108,6 +110,25 @@ static int write_records(Call *call) {
     return record_writer_commit(&writer, call->status);
 }
 
+static int fill_table(Call *call) {
+    _unref_ Table *table = call_table(call);
+    PASS(pass);
+    if (!table || pass_begin(&pass, call->in[1], call) < 0)
+        return -1;
+    const DType types[] = {table->buckets.layout.key_type, table->buckets.layout.value_type};
+    TRY(pass_check_types(&pass, types, 2, call->status));
+    _cleanup_(backlog_clear) Backlog entries = {pass.iterator->dataset->structure};
+    while (!pass.iterator->ended)
+        TRY(backlog_pull(&entries, pass.iterator, call->status));
+    Tensor **columns = pass.element.at;
+    for (int i = 0; i < 2; i++)
+        if (entries.count > 0)
+            TRY(backlog_stack(&entries, i, &columns[i], call->status));
+        else if (!(columns[i] = tensor_new(types[i], SHAPE(0), call->status)))
+            return -1;
+    return table_initialize(table, columns[0], columns[1], call->status);
+}
+
 static int consume_cpu(Call *call) {
     return call_on_strand(call, "the elements of its dataset", ((const FileOp *)call->kernel->op->variant)->run);
 }
@@ -121,4 +142,5 @@ OP_TABLE({"DatasetToSingleElement", "dataset: variant -> components: output_type
           SOURCE ", initial_state: Tstate[], other_arguments: Targuments[] -> components: output_types[]",
           "f: func; output_shapes: list(shape); use_inter_op_parallelism: bool = true;" METADATA, CONSUME(reduce),
           OP_STATE(Reduction, reduce_init), .destroy = reduce_destroy},
+         {"InitializeTableFromDataset", "table_handle: resource, dataset: variant ->", CONSUME(fill_table)},
          {"DatasetToTFRecord", SOURCE ", filename: string, compression_type: string ->", CONSUME(write_records)});

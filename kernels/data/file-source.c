@@ -1,7 +1,7 @@
 #include "kernels/data/file-source.h"
 
-#include "common/text.h"
 #include "kernels/io/data-dirs.h"
+#include "kernels/io/file-op.h"
 #include "kernels/io/records.h"
 
 static const Tensor *file_names(const Iterator *iterator) {
@@ -21,12 +21,6 @@ static int open_latest(FileSource *source, Status *status) {
     return path ? reader_open(&source->reader, path, compression, status) : -1;
 }
 
-/* Each task sees its own files. */
-static int failed_on_task(const Iterator *iterator, Status *status) {
-    g_autofree char *message = text_escape(status->message);
-    return status_set(status, status->code, "On %s: %s", iterator->dataset->kernel->device, message);
-}
-
 int file_source_next(Iterator *iterator, Tensor **out, Status *status) {
     FileSource *source = (FileSource *)iterator;
     const FileFormat *format = (const FileFormat *)iterator->kind;
@@ -37,13 +31,13 @@ int file_source_next(Iterator *iterator, Tensor **out, Status *status) {
         if (result == 0 || status->code != STATUS_INVALID_ARGUMENT)
             reader_close(&source->reader);
         if (result < 0)
-            return failed_on_task(iterator, status);
+            return file_op_failed(iterator->dataset->kernel, status);
         if (iterator->position >= file_names(iterator)->count)
             return 0;
         iterator->position++;
         if (open_latest(source, status) < 0 || (format->begin && format->begin(source, status) < 0)) {
             reader_close(&source->reader);
-            return failed_on_task(iterator, status);
+            return file_op_failed(iterator->dataset->kernel, status);
         }
     }
 }
@@ -64,7 +58,7 @@ int file_source_archive(Iterator *iterator, Archive *archive) {
     if (iterator->position == 0 || iterator->position > file_names(iterator)->count)
         return archive_damaged(archive);
     if (open_latest(source, archive->status) < 0 || reader_seek(&source->reader, offset, archive->status) < 0)
-        return failed_on_task(iterator, archive->status);
+        return file_op_failed(iterator->dataset->kernel, archive->status);
     return 0;
 }
 

@@ -226,9 +226,10 @@ static const DatasetKind windows = {"GroupByWindow", .prepare = windows_prepare,
                                     .next = reducer_next};
 
 #define CAPTURED(function) ", " function "_func_other_arguments: T" function "_func_other_arguments[]"
+#define REDUCER_INPUTS SOURCE CAPTURED("key") CAPTURED("init") CAPTURED("reduce") CAPTURED("finalize")
+#define REDUCER_ATTRS "key_func: func; init_func: func; reduce_func: func; finalize_func: func;" ELEMENTS
 
 OP_TABLE(DATASET("GroupByWindowDataset", SOURCE CAPTURED("key") CAPTURED("reduce") CAPTURED("window_size"),
                  "key_func: func; reduce_func: func; window_size_func: func;" ELEMENTS METADATA, windows),
-         DATASET("GroupByReducerDataset",
-                 SOURCE CAPTURED("key") CAPTURED("init") CAPTURED("reduce") CAPTURED("finalize"),
-                 "key_func: func; init_func: func; reduce_func: func; finalize_func: func;" ELEMENTS, reducer));
+         DATASET("GroupByReducerDataset", REDUCER_INPUTS, REDUCER_ATTRS, reducer),
+         DATASET("ExperimentalGroupByReducerDataset", REDUCER_INPUTS, REDUCER_ATTRS, reducer));

@@ -1,26 +1,17 @@
 /* Datasets that run a function on each element, and prefetching, which is a map without one. */
 #include "kernels/data/map.h"
 
-#include "kernels/data/pump.h"
-
-typedef struct Pumped {
-    Iterator base;
-    Pump *pump;
-} Pumped;
-
-static int pumped_next(Iterator *iterator, Tensor **out, Status *status) {
+int pumped_next(Iterator *iterator, Tensor **out, Status *status) {
     return pump_next(((Pumped *)iterator)->pump, out, status);
 }
 
-static void pumped_close(Iterator *iterator) {
+void pumped_close(Iterator *iterator) {
     pump_free(((Pumped *)iterator)->pump);
 }
 
-static int pumped_archive(Iterator *iterator, Archive *archive) {
+int pumped_archive(Iterator *iterator, Archive *archive) {
     return pump_archive(((Pumped *)iterator)->pump, archive);
 }
-
-#define PUMPED ITERATOR(Pumped), .next = pumped_next, .close = pumped_close, .archive = pumped_archive
 
 static int prefetch_prepare(Dataset *dataset, Status *status) {
     int64_t size = dataset_int(dataset, "buffer_size", 0);
@@ -157,13 +148,16 @@ static int scan_archive(Iterator *iterator, Archive *archive) {
 static const DatasetKind scan = {
     "Scan", .prepare = scan_prepare, ITERATOR(Scan), .open = scan_open, scan_next, scan_close, scan_archive};
 
-#define MAP "f: func; use_inter_op_parallelism: bool = true; preserve_cardinality: bool = false;" ELEMENTS METADATA
+#define UNNAMED_MAP "f: func; use_inter_op_parallelism: bool = true; preserve_cardinality: bool = false;" ELEMENTS
+#define MAP UNNAMED_MAP METADATA
 #define PREDICATE "predicate: func;" ELEMENTS METADATA
 
 OP_TABLE(DATASET("PrefetchDataset", SOURCE ", buffer_size: int64",
                  ELEMENTS METADATA "slack_period: int = 0; legacy_autotune: bool = true; buffer_size_min: int = 0",
                  prefetch_kind),
          DATASET("MapDataset", SOURCE_AND_CAPTURED, MAP "force_synchronous: bool = false", map_kind),
+         DATASET("ExperimentalMapDataset", SOURCE_AND_CAPTURED, UNNAMED_MAP "force_synchronous: bool = false",
+                 map_kind),
          DATASET("ParallelMapDataset", SOURCE_AND_CAPTURED ", num_parallel_calls: int32", MAP "sloppy: bool = false",
                  map_kind),
          DATASET("ParallelMapDatasetV2", SOURCE_AND_CAPTURED ", num_parallel_calls: int64",

@@ -100,6 +100,8 @@ OP_TABLE(
     DATASET("OptimizeDatasetV2",
             SOURCE ", optimizations_enabled: string, optimizations_disabled: string, optimizations_default: string",
             CONFIGS, hint),
+    DATASET("RewriteDataset", SOURCE ", rewrite_name: string", ELEMENTS, hint),
+    DATASET("ExperimentalNonSerializableDataset", SOURCE, ELEMENTS, hint),
     DATASET("NonSerializableDataset", SOURCE, ELEMENTS, hint),
     DATASET("MaxIntraOpParallelismDataset", SOURCE ", max_intra_op_parallelism: int64", ELEMENTS, threads),
     DATASET("PrivateThreadPoolDataset", SOURCE ", num_threads: int64", ELEMENTS, threads),

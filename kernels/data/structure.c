@@ -1,6 +1,7 @@
 #include "kernels/data/structure.h"
 
 #include "kernels/collections/join.h"
+#include "kernels/collections/variant.h"
 
 void structure_init(Structure *structure, const DType *types, int width) {
     *structure = (Structure){width, g_memdup2(types, width * sizeof *types), g_new(Shape, width)};
@@ -92,6 +93,29 @@ Tensor *scalar_of_object(DType dtype, void *object, Status *status) {
     else
         object_unref(object);
     return tensor;
+}
+
+static int set_variant(Tensor *tensor, int64_t index, VariantKind kind, const Items *items, Status *status) {
+    Variant *variant = variant_new(kind, NULL, status);
+    tensor_set_object(tensor, index, variant);
+    for (int64_t i = 0; i < items->count; i++)
+        tensor_own_elements(items->at[i]);
+    return variant ? items_extend(&variant->items, items, status) : -1;
+}
+
+Tensor *sparse_component(Tensor *const parts[3], Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *tensor = tensor_new(DT_VARIANT, SHAPE(3), status);
+    for (int i = 0; tensor && i < 3; i++)
+        if (set_variant(tensor, i, VARIANT_TENSOR, &(Items){(Tensor **)parts + i, 1}, status) < 0)
+            return NULL;
+    return g_steal_pointer(&tensor);
+}
+
+Tensor *ragged_component(Tensor *splits, Tensor *values, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *tensor = tensor_new(DT_VARIANT, SHAPE(), status);
+    if (!tensor || set_variant(tensor, 0, VARIANT_RAGGED, &(Items){(Tensor *[]){splits, values}, 2}, status) < 0)
+        return NULL;
+    return g_steal_pointer(&tensor);
 }
 
 static size_t row_bytes(const Tensor *tensor) {

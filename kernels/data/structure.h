@@ -45,6 +45,9 @@ size_t element_bytes(Tensor *const *element, int width);
 Tensor *scalar_new(DType dtype, int64_t value, Status *status);
 /* Takes the reference to `object`, even if it fails. */
 Tensor *scalar_of_object(DType dtype, void *object, Status *status);
+/* The variants that stand for a sparse tensor, from its indices, values and shape, and for a ragged one. */
+Tensor *sparse_component(Tensor *const parts[3], Status *status);
+Tensor *ragged_component(Tensor *splits, Tensor *values, Status *status);
 /* Views of one row, and of `count` rows. The caller has checked that they are there. */
 Tensor *tensor_row(Tensor *tensor, int64_t row, Status *status);
 Tensor *tensor_rows(Tensor *tensor, int64_t first, int64_t count, Status *status);

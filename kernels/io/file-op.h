@@ -7,7 +7,9 @@ typedef struct FileOp {
     int (*run)(Call *call);
 } FileOp;
 
-/* Runs the row's FileOp. Each task sees its own files, so a failure says on which it happened. */
+/* Each task sees its own files, so this adds on which the failure happened. Returns -1. */
+int file_op_failed(const Kernel *kernel, Status *status);
+/* Runs the row's FileOp. */
 int file_op_cpu(Call *call);
 #define FILE_OP(function) .flags = OP_SLOW | OP_STATEFUL, .variant = &(const FileOp){function}, .cpu = file_op_cpu
 

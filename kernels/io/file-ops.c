@@ -8,12 +8,14 @@
 
 #define WILDCARDS "*?[\\"
 
+int file_op_failed(const Kernel *kernel, Status *status) {
+    g_autofree char *message = text_escape(status->message);
+    return status_set(status, status->code, "On %s: %s", kernel->device, message);
+}
+
 int file_op_cpu(Call *call) {
     const FileOp *op = call->kernel->op->variant;
-    if (op->run(call) == 0)
-        return 0;
-    g_autofree char *message = text_escape(call->status->message);
-    return status_set(call->status, call->status->code, "On %s: %s", call->kernel->device, message);
+    return op->run(call) == 0 ? 0 : file_op_failed(call->kernel, call->status);
 }
 
 const char *call_path(Call *call, int index) {

@@ -4,7 +4,7 @@ import tensorflow.compat.v1 as tf
 
 Dataset = tf.data.Dataset
 AUTOTUNE = tf.data.AUTOTUNE
-LONGEST = 400
+LONGEST = 200
 
 
 def drain(session, element, limit=LONGEST):
@@ -35,6 +35,7 @@ def read(target, make):
     """The cardinality and the elements of the dataset that `make` returns."""
     config = tf.ConfigProto(isolate_session_state=True, operation_timeout_in_ms=20_000)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
     with tf.Graph().as_default(), tf.Session(target, config=config) as session:
         dataset = make()
         iterator = tf.data.make_initializable_iterator(dataset)
@@ -49,7 +50,8 @@ def read(target, make):
 
 def assert_reads_like_stock(server, make):
     expected = read("", make)
-    assert read(server.target, make) == expected
+    actual = read(server.target, make)
+    assert actual == expected, f"{actual} != {expected}"
     return expected
 
 
@@ -102,6 +104,7 @@ PIPELINES = {
         tf.data.experimental.map_and_batch(lambda x: [x, -x], 4, num_parallel_calls=3)
     ),
     "filter, take while": lambda: R(50).filter(lambda x: tf.equal(x % 3, 0)).take_while(lambda x: x < 40),
+    "enumerate": lambda: R(5, 9).enumerate(2),
     "scan": lambda: R(12).scan(tf.constant(1, tf.int64), lambda total, x: (total + x, (total, x))),
     "batch": lambda: R(23).batch(4).batch(2, drop_remainder=True, num_parallel_calls=2),
     "padded batch": lambda: (
@@ -131,5 +134,6 @@ PIPELINES = {
     "window that fails": lambda: windows_as_batches(checked([1.0, NAN, 2.0, NAN, 3.0, 4.0]).window(2, 1, 2)),
     "group by window": lambda: R(25).group_by_window(lambda x: -x % 3, lambda _, group: group.batch(2), 5),
     "group by reducer": lambda: R(25).apply(tf.data.experimental.group_by_reducer(lambda x: -x % 4, sum_reducer())),
+    "unique": lambda: R(300).map(lambda x: tf.strings.as_string(x * x % 101)).unique(),
     "wrong cardinality": lambda: R(6).apply(tf.data.experimental.assert_cardinality(4)),
 }
