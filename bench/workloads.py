@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf import config_pb2
 
-from bench import graphs
+from bench import graphs, pipelines
 from examples.local_cluster import START_SECONDS, Cluster
 
 CHECKED_STEPS = 3
@@ -88,6 +88,21 @@ def steps(build: Build, prepare: Callable[[tf.Session, graphs.Step], Run] = thro
     return measure
 
 
+def elements(pipeline: pipelines.Pipeline) -> Measure:
+    """A step takes one element and fetches its mean. What was read ahead is used up before the timing."""
+
+    def measure(cluster: Cluster, duration: float) -> Sample:
+        iterator = tf.data.make_initializable_iterator(pipeline(cluster.directory))
+        mean = tf.add_n([tf.reduce_mean(tf.cast(part, tf.float64)) for part in tf.nest.flatten(iterator.get_next())])
+        with tf.Session(cluster.chief.target) as session:
+            session.run(iterator.initializer)
+            results = [session.run(mean) for _ in range(CHECKED_STEPS)]
+            mean_seconds(lambda: session.run(mean), duration / 2)
+            return Sample(mean_seconds(lambda: session.run(mean), duration), results)
+
+    return measure
+
+
 def first_run(build: Build) -> Measure:
     """From opening the session, through initialisation, to the result of the first step."""
 
@@ -159,6 +174,11 @@ WORKLOADS = [
     Workload("all-reduce-1k", "All-reduce 1 KB, two tasks", steps(graphs.all_reduce(1000)), jobs=TWO_WORKERS),
     Workload("all-reduce-1m", "All-reduce 1 MB, two tasks", steps(graphs.all_reduce(1_000_000)), jobs=TWO_WORKERS),
     Workload("all-reduce-64m", "All-reduce 64 MB, two tasks", steps(graphs.all_reduce(64_000_000)), jobs=TWO_WORKERS),
+    Workload("input-element", "Input: one element of a cheap map", elements(pipelines.single_elements)),
+    Workload("input-map", "Input: a cheap map, batch of 1,000", elements(pipelines.cheap_map)),
+    Workload("input-records", "Input: 256 TFRecords, parsed singly", elements(pipelines.parsed_one_by_one)),
+    Workload("input-batched", "Input: 256 TFRecords, parsed together", elements(pipelines.parsed_in_batches)),
+    Workload("input-images", "Input: 32 resized images", elements(pipelines.images)),
     Workload("first-run", "First run of the CNN", first_run(graphs.cnn)),
     Workload("launch", "Launch to first answer", launch),
     Workload("memory", "Idle resident memory", idle_memory, unit="B"),

@@ -200,8 +200,8 @@ Tensor *node_constant(Graph *graph, Node *node, Status *status) {
     if (!value || arena_adopt(&graph->arena, value, tensor_release, status) < 0)
         return NULL;
     if (value->dtype != node->def.output_types[0]) {
-        status_invalid(status, "The constant is declared %s but its value is %s", dtype_name(node->def.output_types[0]),
-                       dtype_name(value->dtype));
+        status_invalid(status, "Type mismatch: the constant is declared %s but its value is %s",
+                       dtype_name(node->def.output_types[0]), dtype_name(value->dtype));
         return NULL;
     }
     return node->value = value;

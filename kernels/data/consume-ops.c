@@ -21,8 +21,8 @@ static void pass_clear(Pass *pass) {
 
 static int pass_begin(Pass *pass, const Tensor *input, Call *call) {
     Dataset *dataset = dataset_from_tensor(input, call->status);
-    IteratorScope scope;
-    if (!dataset || iterator_scope_init(&scope, dataset, pass->plans, call) < 0 ||
+    IteratorScope scope = {call_scope(call, pass->plans)};
+    if (!dataset || options_parse(dataset->options, &scope.options, call->status) < 0 ||
         !(pass->iterator = iterator_open(dataset, &scope, call->status)))
         return -1;
     return items_resize(&pass->element, pass->iterator->width, call->status);

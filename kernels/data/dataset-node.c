@@ -11,7 +11,8 @@ static bool has_state_argument(ArgDef *const *arguments, size_t count) {
 }
 
 static DatasetTraits traits_of_op(const Op *op) {
-    if (!op || !(op->flags & OP_STATEFUL) || g_str_equal(op->name, "Assert"))
+    if (!op || !(op->flags & OP_STATEFUL) || g_str_equal(op->name, "Assert") ||
+        g_str_has_prefix(op->name, "CheckNumerics"))
         return 0;
     const OpDef *signature = op_signature(op);
     bool calls = false;

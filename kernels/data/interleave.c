@@ -1,5 +1,6 @@
-/* Datasets whose function makes a dataset of each element. A flat map is a cycle of one. The parallel versions give
- * the same order, and only read ahead in each inner dataset and open the next ones early. */
+/* Datasets whose function makes a dataset of each element. A flat map is a cycle of one. The parallel versions read
+ * ahead in each inner dataset and open the next ones early. Their order is the same, unless they may pass over an inner
+ * dataset that is not ready. */
 #include "common/memory.h"
 #include "kernels/data/pump.h"
 
@@ -19,8 +20,8 @@ typedef struct Interleave {
     Iterator base; /* Its position is that in the cycle. */
     int64_t cycle_length, block_length, within_block, n_open;
     Inner **cycle;
-    bool parallel;
-    atomic_long permits;
+    bool parallel, unordered;
+    Crew crew;
     STAILQ_HEAD(, Inner) upcoming;
     int64_t n_upcoming;
 } Interleave;
@@ -52,7 +53,7 @@ static int inner_open(Interleave *interleave, Inner *inner, Status *status) {
         return 0;
     bool observable = inner->iterator->dataset->traits & DATASET_OBSERVABLE;
     int64_t room = observable || interleave->block_length > 1 ? 2 * MIN(interleave->block_length, 1024) : AUTOTUNE;
-    PumpSpec spec = {inner->iterator, 1, room, !observable, true, &interleave->permits};
+    PumpSpec spec = {inner->iterator, 1, room, !observable, true, .crew = &interleave->crew};
     return (inner->pump = pump_new(&spec, status)) ? 0 : -1;
 }
 
@@ -105,12 +106,19 @@ static void move_on(Interleave *interleave) {
 
 static int interleave_next(Iterator *iterator, Tensor **out, Status *status) {
     Interleave *interleave = (Interleave *)iterator;
+    int64_t passed_over = 0;
     for (; interleave->n_open + interleave->n_upcoming > 0 || !iterator->input->ended; move_on(interleave)) {
         Inner **place = &interleave->cycle[iterator->position];
         if (!*place)
             TRY(fill_place(interleave, status));
         if (!*place)
             continue;
+        if (interleave->unordered && pump_is_busy((*place)->pump)) {
+            if (++passed_over % interleave->n_open == 0)
+                TRY(crew_wait(&interleave->crew, status));
+            continue;
+        }
+        passed_over = 0;
         int result =
             (*place)->pump ? pump_next((*place)->pump, out, status) : iterator_next((*place)->iterator, out, status);
         if ((result > 0 || (result < 0 && interleave->parallel)) &&
@@ -143,7 +151,8 @@ static int interleave_open(Iterator *iterator, Status *status) {
         cycle = calls == AUTOTUNE ? (cores - 1) / CORES_PER_AUTO_CYCLE_ELEMENT + 1 : MIN(calls ?: cores, cores);
     interleave->block_length = dataset_int(dataset, "block_length", 1);
     interleave->parallel = calls != 0 || dataset_tensor(dataset, "buffer_output_elements");
-    interleave->permits = calls > 0 ? calls : cycle + 1;
+    interleave->unordered = iterator_may_reorder(iterator);
+    interleave->crew.permits = calls > 0 ? calls : cycle + 1;
     STAILQ_INIT(&interleave->upcoming);
     if (!(interleave->cycle = memory_alloc(cycle * sizeof(Inner *), status)))
         return -1;

@@ -1,7 +1,6 @@
 /* Starting, reading, saving and restoring an iterator. */
 #include "kernels/collections/variant.h"
 #include "kernels/data/iterator-resource.h"
-#include "kernels/data/options.h"
 
 static int make_iterator(Call *call) {
     _unref_ IteratorResource *iterator = call_resource(call, 1, &iterator_kind, NULL);

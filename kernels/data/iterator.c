@@ -3,6 +3,7 @@
 #include "common/memory.h"
 
 #define ARGUMENTS_ON_STACK 32
+#define FUNCTION_FAILED "Error in user-defined function"
 
 static size_t struct_size(const DatasetKind *kind) {
     return kind->size ?: sizeof(Iterator);
@@ -110,10 +111,26 @@ int iterator_archive(Iterator *iterator, Archive *archive) {
     return has_input ? iterator_archive(iterator->input, archive) : 0;
 }
 
+bool iterator_may_reorder(const Iterator *iterator) {
+    const Dataset *dataset = iterator->dataset;
+    const OpNode *def = &dataset->node->def;
+    if (!attr_declared(def, "deterministic"))
+        return dataset_flag(dataset, "sloppy") || dataset_int(dataset, "sloppy", false) ||
+               (attr_declared(def, "sloppy") && iterator->scope.options.may_reorder);
+    g_autofree char *wish = attr_string(def, "deterministic");
+    return g_str_equal(wish, "false") || (g_str_equal(wish, "default") && iterator->scope.options.may_reorder);
+}
+
 int iterator_call(const Iterator *iterator, int index, Tensor **arguments, int count, Tensor **results,
                   Status *status) {
-    return plan_run(iterator->plans[index], &iterator->scope.functions, arguments, count,
-                    &iterator->dataset->captured[index], results, status);
+    const Dataset *dataset = iterator->dataset;
+    if (plan_run(iterator->plans[index], &iterator->scope.functions, arguments, count, &dataset->captured[index],
+                 results, status) == 0)
+        return 0;
+    if (strstr(status->message, FUNCTION_FAILED))
+        return -1;
+    return status_prefix(status, FUNCTION_FAILED " passed to %s transformation with iterator: Iterator::Root::%s",
+                         dataset->kernel->name, iterator->kind->name);
 }
 
 int iterator_call_borrowing(const Iterator *iterator, int index, Tensor *const *arguments, int count, Tensor **results,

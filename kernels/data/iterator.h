@@ -3,11 +3,12 @@
 #pragma once
 
 #include "kernels/data/archive.h"
+#include "kernels/data/options.h"
 
 /* What all the iterators of a tree have in common, apart from the depth. */
 typedef struct IteratorScope {
     FunctionScope functions;
-    bool may_parallelize_maps;
+    Options options;
 } IteratorScope;
 
 struct Iterator {
@@ -37,6 +38,8 @@ int iterator_archive(Iterator *iterator, Archive *archive);
 int iterator_reopen_input(Iterator *iterator, Status *status);
 /* The input's next element, in `pulled`, in place of any that was there. */
 int iterator_pull(Iterator *iterator, Status *status);
+/* Whether the op or the options let its elements overtake each other. */
+bool iterator_may_reorder(const Iterator *iterator);
 /* Calls the dataset's function `index`, and takes the arguments. It is safe on several strands at once. */
 int iterator_call(const Iterator *iterator, int index, Tensor **arguments, int count, Tensor **results, Status *status);
 /* The same, but it borrows them. */

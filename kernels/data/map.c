@@ -29,10 +29,7 @@ const DatasetKind prefetch_kind = {"Prefetch", true, true, prefetch_prepare, PUM
 /* Without `preserve_cardinality`, a function ends the sequence by failing with OUT_OF_RANGE. */
 static int function_failed(const Iterator *iterator, Status *status) {
     if (status->code != STATUS_OUT_OF_RANGE)
-        return status_prefix(status,
-                             "Error in user-defined function passed to %s transformation with iterator: "
-                             "Iterator::Root::%s",
-                             iterator->dataset->kernel->name, iterator->kind->name);
+        return -1;
     if (dataset_flag(iterator->dataset, "preserve_cardinality"))
         return status_invalid(status, "The function failed with OutOfRangeError: %s", status->message);
     status_clear(status);
@@ -53,11 +50,17 @@ int map_open_with(Iterator *iterator, MapTransform transform, Status *status) {
     const Dataset *dataset = iterator->dataset;
     bool observable = dataset->traits & DATASET_OBSERVABLE;
     int64_t asked = dataset_int(dataset, "num_parallel_calls", 0), strands = asked;
-    if (asked == AUTOTUNE || (asked == 0 && iterator->scope.may_parallelize_maps && !observable &&
+    if (asked == AUTOTUNE || (asked == 0 && iterator->scope.options.may_parallelize_maps && !observable &&
                               !dataset->node->traits && !dataset_flag(dataset, "force_synchronous")))
         strands = strands_cores();
-    PumpSpec spec = {iterator->input,        strands, observable ? strands : AUTOTUNE, !observable, asked != 0,
-                     .transform = transform, iterator};
+    PumpSpec spec = {iterator->input,
+                     strands,
+                     observable ? strands : AUTOTUNE,
+                     !observable,
+                     asked != 0,
+                     iterator_may_reorder(iterator),
+                     .transform = transform,
+                     iterator};
     return (((Pumped *)iterator)->pump = pump_new(&spec, status)) ? 0 : -1;
 }
 

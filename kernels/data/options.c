@@ -36,7 +36,9 @@ int options_parse(const String *options, Options *ret, Status *status) {
     *ret = (Options){tuned && (wishes->has_inject_prefetch ? wishes->inject_prefetch : usual),
                      tuned && (wishes->has_map_parallelization ? wishes->map_parallelization : usual),
                      proto->distribute ? proto->distribute->auto_shard_policy : SHARD_AUTO,
-                     proto->has_external_state_policy, proto->external_state_policy};
+                     proto->has_deterministic && !proto->deterministic,
+                     proto->has_external_state_policy,
+                     proto->external_state_policy};
     return 0;
 }
 

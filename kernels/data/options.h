@@ -10,6 +10,7 @@ typedef enum ShardPolicy { SHARD_OFF = -1, SHARD_AUTO, SHARD_FILE, SHARD_DATA, S
 typedef struct Options {
     bool may_read_ahead, may_parallelize_maps; /* Unasked. */
     ShardPolicy shard_policy;
+    bool may_reorder;
     bool has_state_policy;
     StatePolicy state_policy;
 } Options;

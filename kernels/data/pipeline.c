@@ -1,7 +1,6 @@
 #include "kernels/data/pipeline.h"
 
 #include "kernels/data/map.h"
-#include "kernels/data/options.h"
 #include "kernels/data/shuffle.h"
 #include "kernels/resource.h"
 
@@ -23,20 +22,11 @@ static void pipeline_destroy(Object *object) {
     object_unref(strand_start(close_pipeline, object));
 }
 
-int iterator_scope_init(IteratorScope *scope, const Dataset *dataset, PlanCache *plans, const Call *call) {
-    Options options;
-    TRY(options_parse(dataset->options, &options, call->status));
-    *scope = (IteratorScope){call_scope(call, plans), options.may_parallelize_maps};
-    return 0;
-}
-
 /* The pipeline's pump does the work of a final prefetch, so that its elements are at hand. */
 static int start(Pipeline *pipeline, Status *status) {
     Dataset *dataset = pipeline->dataset;
-    Options options;
-    TRY(options_parse(dataset->options, &options, status));
-    pipeline->scope.may_parallelize_maps = options.may_parallelize_maps;
-    bool is_free = options.may_read_ahead && !(dataset->traits & DATASET_OBSERVABLE);
+    TRY(options_parse(dataset->options, &pipeline->scope.options, status));
+    bool is_free = pipeline->scope.options.may_read_ahead && !(dataset->traits & DATASET_OBSERVABLE);
     int64_t room = 0;
     while (!dataset->kind->next)
         dataset = dataset_source(dataset, 0);

@@ -20,6 +20,3 @@ Tensor *pipeline_save(Pipeline *pipeline, Status *status);
 int pipeline_restore(Pipeline *pipeline, const Tensor *state, Call *call);
 /* As iterator_next(). */
 int pipeline_next(Pipeline *pipeline, Tensor **out, Status *status);
-
-/* The scope of iterators that end before the call does. `plans` is as for call_scope(). */
-int iterator_scope_init(IteratorScope *scope, const Dataset *dataset, PlanCache *plans, const Call *call);

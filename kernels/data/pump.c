@@ -88,8 +88,17 @@ static void remove_slot(Pump *pump, Slot *slot) {
     memory_free(slot, pump->slot_size);
 }
 
-static bool serve(Pump *pump, Taker *taker) {
+/* The one to hand over next. */
+static Slot *front(const Pump *pump) {
     Slot *slot = TAILQ_FIRST(&pump->slots);
+    for (Slot *later = slot; pump->spec.unordered && later; later = TAILQ_NEXT(later, link))
+        if (later->ready)
+            return later->result != 0 ? later : slot;
+    return slot;
+}
+
+static bool serve(Pump *pump, Taker *taker) {
+    Slot *slot = front(pump);
     if (pump->aborted) {
         taker->result = status_set(taker->status, STATUS_CANCELLED, "The iterator was destroyed");
         return true;
@@ -118,6 +127,20 @@ static void announce(Pump *pump) {
         taker->served(taker);
     }
     waiters_wake(&pump->waiters);
+    Crew *crew = pump->spec.crew;
+    if (!crew)
+        return;
+    LOCKED(&crew->lock);
+    crew->has_news = true;
+    waiters_wake(&crew->waiters);
+}
+
+int crew_wait(Crew *crew, Status *status) {
+    LOCKED(&crew->lock);
+    if (!crew->has_news)
+        waiters_wait(&crew->waiters, &crew->lock);
+    crew->has_news = false;
+    return strand_check(status);
 }
 
 static void add_producer(Pump *pump);
@@ -184,18 +207,18 @@ static void run_producer(void *context) {
     }
     LIST_REMOVE(producer, link);
     pump->n_producers--;
-    if (pump->spec.permits)
-        ++*pump->spec.permits;
+    if (pump->spec.crew)
+        pump->spec.crew->permits++;
     object_unref(producer->strand);
     g_free(producer);
-    waiters_wake(&pump->waiters);
+    announce(pump);
 }
 
 static void add_producer(Pump *pump) {
     if (pump->n_producers >= pump->spec.strands || !wants_more(pump) || (pump->n_takers == 0 && strands_crowded()))
         return;
-    if (pump->spec.permits && --*pump->spec.permits < 0) {
-        ++*pump->spec.permits;
+    if (pump->spec.crew && --pump->spec.crew->permits < 0) {
+        pump->spec.crew->permits++;
         return;
     }
     Producer *producer = g_new(Producer, 1);
@@ -277,6 +300,12 @@ int pump_next(Pump *pump, Tensor **out, Status *status) {
     refill(pump);
     pump->direct = pump->n_slots == 0 && pump->n_producers == 0 && !wants_strands(pump);
     return taker.result;
+}
+
+bool pump_is_busy(Pump *pump) {
+    LOCKED(&pump->lock);
+    const Slot *slot = front(pump);
+    return pump->n_producers > 0 && !(slot && slot->ready);
 }
 
 void pump_prime(Pump *pump) {

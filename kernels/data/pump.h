@@ -1,10 +1,21 @@
 /* All the concurrency of input pipelines. A pump reads ahead from an iterator, optionally transforms several elements
- * at once, and hands them over in order. It has strands only while there is room in its buffer. */
+ * at once, and hands them over. It has strands only while there is room in its buffer. */
 #pragma once
 
 #include "kernels/data/iterator.h"
 
 typedef struct Pump Pump;
+
+/* What several pumps with one consumer share. */
+typedef struct Crew {
+    atomic_long permits; /* How many more strands they may have. */
+    GMutex lock;
+    Waiters waiters;
+    bool has_news;
+} Crew;
+
+/* Until one of the pumps has done something since the last wait. */
+int crew_wait(Crew *crew, Status *status);
 
 typedef struct PumpSpec {
     Iterator *input; /* Borrowed. */
@@ -12,7 +23,8 @@ typedef struct PumpSpec {
     int64_t room;    /* How far to read ahead. AUTOTUNE grows with use, up to a size in bytes. */
     /* Strands are used only while an element costs more than handing it over. With `hopeful`, until that is known. */
     bool thrifty, hopeful;
-    atomic_long *permits; /* If set, how many more strands the pumps that share it may have. */
+    bool unordered;
+    Crew *crew; /* Optional. */
 
     /* Optional, and like `next`. It takes `in`, and runs on several strands at once. */
     int (*transform)(Iterator *owner, Tensor **in, Tensor **out, Status *status);
@@ -37,6 +49,8 @@ void pump_free(Pump *pump);
 
 /* For a single consumer on a strand, which helps with the work. As iterator_next(). */
 int pump_next(Pump *pump, Tensor **out, Status *status);
+/* Whether that would have to wait for a strand. */
+bool pump_is_busy(Pump *pump);
 /* Begins to read ahead before the first element is asked for. */
 void pump_prime(Pump *pump);
 

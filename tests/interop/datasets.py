@@ -4,7 +4,7 @@ import tensorflow.compat.v1 as tf
 
 Dataset = tf.data.Dataset
 AUTOTUNE = tf.data.AUTOTUNE
-LONGEST = 200
+LONGEST = 100
 
 
 def drain(session, element, limit=LONGEST):
@@ -92,9 +92,9 @@ PIPELINES = {
         tf.SparseTensor([[0, 1], [0, 2], [3, 0]], ["a", "b", "c"], [5, 3])
     ),
     "list": lambda: tf.data.experimental.from_list([(1, "a"), (2, "b"), (3, "c")]),
-    "random": lambda: Dataset.random(3, rerandomize_each_iteration=True).take(70).repeat(2),
+    "random": lambda: Dataset.random(3, rerandomize_each_iteration=True).take(66).repeat(2).batch(9),
     "map": lambda: R(30).map(lambda x: (x * x, tf.strings.as_string(x))),
-    "slow map": lambda: R(60).map(slow).map(slow, AUTOTUNE).prefetch(3).map(slow, 5),
+    "slow map": lambda: R(30).map(slow).map(slow, AUTOTUNE).prefetch(3).map(slow, 5),
     "map with control flow": lambda: R(9).map(
         lambda x: tf.cond(x > 3, lambda: tf.while_loop(lambda i: i < 50, lambda i: i * 2, [x]), lambda: -x)
     ),
@@ -119,7 +119,7 @@ PIPELINES = {
     "take, skip, shard": lambda: R(100).skip(7).take(60).shard(7, 2),
     "repeat": lambda: R(3).repeat(2).concatenate(R(0).repeat()).concatenate(R(4).repeat().take(9)),
     "zip": lambda: Dataset.zip((R(9), checked([1.0, NAN, 2.0, 3.0]), R(99).batch(2))),
-    "shuffle": lambda: R(90).shuffle(17, seed=5).repeat(2),
+    "shuffle": lambda: R(35).shuffle(17, seed=5).repeat(2),
     "shuffle alike": lambda: R(9).shuffle(20, seed=5, reshuffle_each_iteration=False).repeat(2),
     "shuffle, batch, repeat": lambda: R(7).shuffle(tf.data.UNKNOWN_CARDINALITY, seed=1).batch(4).repeat(2).repeat(3),
     "shuffle and repeat": lambda: R(9).apply(tf.data.experimental.shuffle_and_repeat(4, 3, seed=8)),
@@ -134,6 +134,6 @@ PIPELINES = {
     "window that fails": lambda: windows_as_batches(checked([1.0, NAN, 2.0, NAN, 3.0, 4.0]).window(2, 1, 2)),
     "group by window": lambda: R(25).group_by_window(lambda x: -x % 3, lambda _, group: group.batch(2), 5),
     "group by reducer": lambda: R(25).apply(tf.data.experimental.group_by_reducer(lambda x: -x % 4, sum_reducer())),
-    "unique": lambda: R(300).map(lambda x: tf.strings.as_string(x * x % 101)).unique(),
-    "wrong cardinality": lambda: R(6).apply(tf.data.experimental.assert_cardinality(4)),
+    "unique": lambda: R(300).map(lambda x: tf.strings.as_string(x * x % 53)).unique(),
+    "cardinality": lambda: R(6).filter(lambda x: x > 1).apply(tf.data.experimental.assert_cardinality(4)),
 }

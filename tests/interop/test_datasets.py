@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from datasets import AUTOTUNE, PIPELINES, Dataset, R, assert_reads_like_stock, nested, read, uneven
+from tensorflow.core.framework import dataset_options_pb2
 from tensorflow.python.data.experimental.ops import distribute, prefetching_ops
 
 
@@ -36,6 +37,7 @@ OTHERS = {
     "single element inside": lambda: R(4).map(lambda x: R(x).get_single_element()),
     "copy to device": lambda: R(5).apply(prefetching_ops.copy_to_device("/cpu:0")),
     "endless": lambda: Dataset.counter(3, 2).enumerate(),
+    "wrong cardinality": lambda: R(6).apply(tf.data.experimental.assert_cardinality(4)),
     "uneven batch": lambda: uneven(2).batch(2),
     "too long to pad": lambda: uneven(4).padded_batch(4, [2]),
     "no batch": lambda: R(4).batch(unknown(0)),
@@ -116,8 +118,6 @@ def test_options_and_batch_size(compare):
         dataset = Dataset.zip((with_policy(R(9).batch(4), "DATA"), R(9).batch(4).with_options(options))).skip(1)
         serialized = tf.raw_ops.GetOptions(input_dataset=with_policy(dataset, "FILE")._variant_tensor)
         return serialized, distribute.compute_batch_size(dataset)
-
-    from tensorflow.core.framework import dataset_options_pb2
 
     serialized, size = compare.on_flowd(build)
     merged = dataset_options_pb2.Options.FromString(serialized)
