@@ -83,7 +83,7 @@ MOVING = [
     row("Concat of narrow columns", lambda x, y: tf.concat([x, y], 1), narrow, narrow),
     row("Pack along the last axis", lambda x, y: tf.stack([x, y], -1), matrix, matrix),
     row("Split of columns", lambda x: tf.split(x, 4, 1), matrix),
-    row("Unpack of narrow columns", lambda x: tf.unstack(x, axis=1), narrow),
+    row("Unpack of narrow columns", lambda x: [tf.abs(column) for column in tf.unstack(x, axis=1)], narrow),
     row("StridedSlice", lambda x: x[::2, 1::3], matrix),
     row(
         "StridedSliceGrad",
@@ -125,6 +125,7 @@ MOVING = [
 MATHS = [
     *formulas("Abs Sign Round Floor Square Reciprocal Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos Tan Atan", positive),
     *formulas("Sinh Cosh Tanh Asinh Sigmoid Erf Erfc Softplus Elu IsFinite", positive),
+    row("Rsqrt, in cache", lambda x: tf.rsqrt(tf.rsqrt(tf.rsqrt(tf.rsqrt(x)))), uniform(0.1, 9, SIZE // 16)),
     *formulas("Asin Acos Atanh Erfinv Ndtri", unit),
     *formulas("Lgamma Digamma BesselI0e BesselI1 BesselJ0 BesselY1 BesselK0 BesselK1e", fewer),
     *formulas("Dawsn Expint FresnelCos Spence", fewer),

@@ -12,7 +12,7 @@ int64_t shape_count(const Shape *shape, Status *status) {
         if (shape->dims[i] == 0)
             empty = true;
         else if (__builtin_mul_overflow(count, shape->dims[i], &count))
-            return status_invalid(status, "Shape %s has too many elements: the count would overflow",
+            return status_invalid(status, "Shape %s is too large. Encountered overflow when multiplying its sizes",
                                   SHAPE_TEXT(shape));
     }
     if (shape->rank < 0)
@@ -77,4 +77,11 @@ ShapeText shape_format(const Shape *shape) {
     }
     *end = ']';
     return result;
+}
+
+ShapeText shape_format_position(const Shape *shape, int rank, int64_t flat) {
+    Shape position = {rank};
+    for (int i = rank; i-- > 0; flat /= shape->dims[i])
+        position.dims[i] = flat % shape->dims[i];
+    return rank > 0 ? shape_format(&position) : (ShapeText){""};
 }

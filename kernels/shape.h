@@ -50,5 +50,7 @@ typedef struct ShapeText {
 } ShapeText;
 
 ShapeText shape_format(const Shape *shape);
+/* The subscript of element `flat` within the first `rank` axes, as in "[0,2]". Empty if there are none. */
+ShapeText shape_format_position(const Shape *shape, int rank, int64_t flat);
 /* "[2,?,3]", valid until the end of the enclosing expression. */
 #define SHAPE_TEXT(shape) (shape_format(shape).text)

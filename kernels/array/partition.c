@@ -23,7 +23,7 @@ static int dynamic_partition_cpu(Call *call) {
     memset(filled, 0, call->n_out * sizeof *filled);
     for (int64_t i = 0; i < partitions->count; i++) {
         if (owners[i] < 0 || owners[i] >= call->n_out)
-            return call_invalid(call, "partitions[%" PRId64 "] = %d is not in [0, %d)", i, owners[i], call->n_out);
+            return call_invalid(call, "partitions%s = %d is not in [0, %d)", shape_format_position(&partitions->shape, partitions->shape.rank, i).text, owners[i], call->n_out);
         filled[owners[i]]++;
     }
     for (int i = 0; i < call->n_out; i++) {
@@ -70,7 +70,7 @@ static int dynamic_stitch_cpu(Call *call) {
         for (int64_t j = 0; j < indices[i]->count; j++) {
             int64_t row = ((int32_t *)indices[i]->data)[j];
             if (row < 0)
-                return call_invalid(call, "indices[%d] has the negative value %" PRId64, i, row);
+                return call_invalid(call, "indices[%d] is out of range: it has the negative value %" PRId64, i, row);
             rows = MAX(rows, row + 1);
         }
     }

@@ -10,11 +10,11 @@ static int read_transposed(Call *call, Region *region, Shape *shape) {
     shape->rank = before->rank;
     for (int i = 0; i < before->rank; i++) {
         TRY(order[i] = shape_axis(tensor_index(call->in[1], i), before->rank, call->status));
-        if (seen >> order[i] & 1)
-            return call_invalid(call, "perm lists axis %d twice", order[i]);
         seen |= 1U << order[i];
         shape->dims[i] = before->dims[order[i]];
     }
+    if (__builtin_popcount(seen) < before->rank)
+        return call_invalid(call, "Axis %d is missing from perm, which lists another twice", __builtin_ctz(~seen));
     region_init(region, call->in[0]);
     region_permute(region, order);
     return 0;

@@ -18,13 +18,6 @@ static const int64_t *widen(Call *call, const Tensor *indices) {
     return wide;
 }
 
-static ShapeText position_text(const Shape *shape, int rank, int64_t flat) {
-    Shape position = {rank};
-    for (int i = rank; i-- > 0; flat /= shape->dims[i])
-        position.dims[i] = flat % shape->dims[i];
-    return rank > 0 ? shape_format(&position) : (ShapeText){""};
-}
-
 int rows_from_indices(Call *call, const Tensor *indices, const Shape *shape, int axis, Rows *ret) {
     const int64_t *picked = widen(call, indices);
     if (!picked)
@@ -32,7 +25,7 @@ int rows_from_indices(Call *call, const Tensor *indices, const Shape *shape, int
     for (int64_t i = 0; i < indices->count; i++)
         if ((uint64_t)picked[i] >= (uint64_t)shape->dims[axis])
             return call_invalid(call, "indices%s = %" PRId64 " is not in [0, %" PRId64 ")",
-                                position_text(&indices->shape, indices->shape.rank, i).text, picked[i],
+                                shape_format_position(&indices->shape, indices->shape.rank, i).text, picked[i],
                                 shape->dims[axis]);
     *ret = (Rows){picked, indices->count, shape_product(shape, axis + 1, shape->rank)};
     return 0;
@@ -45,7 +38,7 @@ static int bad_coordinates(Call *call, const Tensor *indices, int64_t row, int d
     /* Callers match on these words, which name the argument if the op is a gather. */
     const char *argument = strstr(call->kernel->op->name, "Gather") ? "param " : "";
     return call_invalid(call, "indices%s = [%s] does not index into %sshape %s",
-                        position_text(&indices->shape, indices->shape.rank - 1, row).text, values->str, argument,
+                        shape_format_position(&indices->shape, indices->shape.rank - 1, row).text, values->str, argument,
                         SHAPE_TEXT(shape));
 }
 

@@ -8,6 +8,9 @@ bool shape_fully_known(const Shape *shape) {
 }
 
 int shape_refine(Shape *shape, const Shape *other, Status *status) {
+    if (shape->rank >= 0 && other->rank >= 0 && shape->rank != other->rank)
+        return status_invalid(status, "Incompatible ranks during merge: %d vs. %d, of shapes %s and %s", shape->rank,
+                              other->rank, SHAPE_TEXT(shape), SHAPE_TEXT(other));
     if (!shape_compatible(shape, other))
         return status_invalid(status, "Incompatible shapes during merge: %s vs. %s", SHAPE_TEXT(shape),
                               SHAPE_TEXT(other));

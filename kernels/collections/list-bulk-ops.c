@@ -21,7 +21,9 @@ static int split_cpu(Call *call) {
         return -1;
     Shape any_length = call->in[0]->shape;
     any_length.dims[0] = SHAPE_UNKNOWN;
-    TRY(list_check_item(list, &any_length, call->status));
+    if (!shape_compatible(&any_length, &list->spec.element_shape))
+        return call_invalid(call, "The tensor shape %s is not compatible with element_shape %s",
+                            SHAPE_TEXT(&call->in[0]->shape), SHAPE_TEXT(&list->spec.element_shape));
     return items_split(&list->items, call->in[0], call->in[2], call->status);
 }
 
@@ -29,6 +31,8 @@ static int split_cpu(Call *call) {
 static int scatter(Variant *list, Tensor *source, const Tensor *indices, int64_t size, Status *status) {
     int64_t extent = scatter_extent(indices, source, status);
     TRY(extent);
+    if (size < -1)
+        return status_invalid(status, "TensorListScatter expects num_elements >= -1, found: %" PRId64, size);
     if (size != -1 && size < extent)
         return status_invalid(status, "Trying to scatter into %" PRId64 " elements, but the indices need %" PRId64,
                               size, extent);
@@ -87,7 +91,7 @@ static int gather_cpu(Call *call) {
     ITEMS(chosen);
     for (int64_t i = 0; i < call->in[1]->count; i++) {
         int64_t index = tensor_index(call->in[1], i);
-        TRY(list_check_index(list, index, call->status));
+        TRY(list_check_index(list, index, "gather", call->status));
         TRY(items_append(&chosen, list->items.at[index], call->status));
     }
     return output_stacked(call, list, &chosen);
@@ -112,7 +116,7 @@ static int settle_concat_shape(const Items *items, const Shape *element, int64_t
         if (!item)
             continue;
         if (item->shape.rank == 0)
-            return status_invalid(status, "Concat saw a scalar shape at index %" PRId64, i);
+            return status_invalid(status, "Concat saw a scalar shape at index %" PRId64 " but requires at least vectors", i);
         Shape own = shape_tail(&item->shape);
         TRY(shape_refine(tail, &own, status));
         agree &= common < 0 || common == item->shape.dims[0];
@@ -198,6 +202,9 @@ static int push_back_batch_cpu(Call *call) {
         Variant *list = copy_to_output(call, i, call->in[1]->dtype);
         if (!list)
             return -1;
+        if (!shape_compatible(&rows.at[i]->shape, &list->spec.element_shape))
+            return call_invalid(call, "Cannot push a row of incompatible shape to a list at index %" PRId64 ": %s and %s", i,
+                                SHAPE_TEXT(&rows.at[i]->shape), SHAPE_TEXT(&list->spec.element_shape));
         TRY(list_push(list, rows.at[i], call->status));
     }
     return 0;

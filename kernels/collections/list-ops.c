@@ -78,7 +78,7 @@ static int get_item_cpu(Call *call) {
     if (!list)
         return -1;
     TRY(call_input_index(call, 1, "index", &index));
-    TRY(list_check_index(list, index, call->status));
+    TRY(list_check_index(list, index, "access", call->status));
     return output_item(call, list, index, &list->items);
 }
 
@@ -96,7 +96,7 @@ static int set_item_cpu(Call *call) {
     TRY(list_check_item(list, &call->in[2]->shape, call->status));
     if (*(bool *)call->state && index >= list->items.count)
         TRY(items_resize(&list->items, index + 1, call->status));
-    TRY(list_check_index(list, index, call->status));
+    TRY(list_check_index(list, index, "modify", call->status));
     items_set(&list->items, index, call->in[2]);
     return 0;
 }

@@ -7,10 +7,10 @@ int list_check_type(const Variant *list, DType dtype, Status *status) {
                           dtype_name(list->spec.dtype));
 }
 
-int list_check_index(const Variant *list, int64_t index, Status *status) {
+int list_check_index(const Variant *list, int64_t index, const char *verb, Status *status) {
     if (index >= 0 && index < list->items.count)
         return 0;
-    return status_invalid(status, "Trying to access element %" PRId64 " in a list with %" PRId64 " elements.", index,
+    return status_invalid(status, "Trying to %s element %" PRId64 " in a list with %" PRId64 " elements.", verb, index,
                           list->items.count);
 }
 

@@ -16,6 +16,6 @@ int call_element_shape(Call *call, const Variant *list, int shape_input, Shape *
 int list_settle_shape(const Items *items, Shape *shape, Status *status);
 
 int list_check_type(const Variant *list, DType dtype, Status *status);
-int list_check_index(const Variant *list, int64_t index, Status *status);
+int list_check_index(const Variant *list, int64_t index, const char *verb, Status *status);
 int list_check_item(const Variant *list, const Shape *shape, Status *status);
 int list_push(Variant *list, Tensor *item, Status *status);

@@ -5,7 +5,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "common/macros.h"
+#include "kernels/math/piecewise.h"
 
 /* Bounds the time for one element. The incomplete functions need about 8 sqrt(a) terms at worst. */
 #define MAX_TERMS 10000
@@ -39,6 +39,21 @@ double digamma(double x) {
     for (int k = G_N_ELEMENTS(bernoulli); k > 0; k--)
         series = (series + bernoulli[k - 1] / (2 * k)) * inverse_square;
     return sum + log(x) - 0.5 / x - series;
+}
+
+static double fitted(Piecewise *pieces, double (*function)(double), double x) {
+    piecewise_apply(pieces, function, FIT_DOUBLE, &x, &x, 1);
+    return x;
+}
+
+static double quick_log_gamma(double x) {
+    static Piecewise pieces;
+    return fitted(&pieces, log_gamma, x);
+}
+
+static double quick_digamma(double x) {
+    static Piecewise pieces;
+    return fitted(&pieces, digamma, x);
 }
 
 /* Euler-Maclaurin summation, for q > 0. */
@@ -131,7 +146,7 @@ static double incomplete_gamma(double a, double x, bool upper, double epsilon) {
         return NAN;
     if (x == INFINITY)
         return !upper;
-    double scale = exp(a * log(x) - x - log_gamma(a));
+    double scale = exp(a * log(x) - x - quick_log_gamma(a));
     if (x < a + 1) {
         double term = 1 / a, sum = term;
         for (int n = 1; n < MAX_TERMS && term > sum * epsilon; n++) {
@@ -157,7 +172,7 @@ double upper_incomplete_gamma(double a, double x, double epsilon) {
 
 /* The same two, differentiated term by term. The result is in units of their common factor. */
 static double scaled_gamma_slope(double a, double x, double epsilon) {
-    double factor_rate = log(x) - digamma(a);
+    double factor_rate = log(x) - quick_digamma(a);
     if (x < a + 1) {
         double term = 1 / a, rate = factor_rate - 1 / a, sum = term * rate;
         for (int n = 1; n < MAX_TERMS && term * a > epsilon / 8; n++) {
@@ -189,7 +204,7 @@ double gamma_quantile_slope(double a, double x, double epsilon) {
 double incomplete_gamma_slope(double a, double x, double epsilon) {
     if (x == 0 || (x == INFINITY && a > 0))
         return 0;
-    return a > 0 && x > 0 ? exp(a * log(x) - x - log_gamma(a)) * scaled_gamma_slope(a, x, epsilon) : NAN;
+    return a > 0 && x > 0 ? exp(a * log(x) - x - quick_log_gamma(a)) * scaled_gamma_slope(a, x, epsilon) : NAN;
 }
 
 /* 8.17.22. */
@@ -201,7 +216,7 @@ static double beta_fraction(double a, double b, double x, double epsilon) {
         if (!fraction_extend(&fraction, (m + 1) * (b - m - 1) * x / ((n + 1) * (n + 2)), 1) && !changing)
             break;
     }
-    return exp(a * log(x) + b * log1p(-x) + log_gamma(a + b) - log_gamma(a) - log_gamma(b)) / (a * fraction.value);
+    return exp(a * log(x) + b * log1p(-x) + quick_log_gamma(a + b) - quick_log_gamma(a) - quick_log_gamma(b)) / (a * fraction.value);
 }
 
 double incomplete_beta(double a, double b, double x, double epsilon) {
@@ -296,7 +311,11 @@ double exponential_integral(double x) {
     return euler + log(x) + sum;
 }
 
-/* Both integrals as one complex number: their power series, or 7.5.7 with the continued fraction of erfc. */
+static double complex inverse(double complex z) {
+    return conj(z) / (creal(z) * creal(z) + cimag(z) * cimag(z));
+}
+
+/* Both integrals as one complex number: their power series, or 7.5.7 with erfc's continued fraction or, far out, its expansion. */
 static double complex fresnel(double x) {
     double phase = M_PI_2 * x * x;
     if (fabs(x) < 2) {
@@ -307,10 +326,12 @@ static double complex fresnel(double x) {
     }
     if (!(phase < 1 / DBL_EPSILON / DBL_EPSILON))
         return (isnan(x) ? x : copysign(0.5, x)) * (1 + I);
-    double complex z = fabs(x) / M_2_SQRTPI * (1 - I), fraction = z;
-    for (int k = 8 + (int)(450 / phase); k > 0; k--)
-        fraction = z + k / 2.0 / fraction;
-    return copysign(0.5, x) * (1 + I) * (1 - cexp(I * phase) * M_2_SQRTPI / 2 / fraction);
+    double complex z = fabs(x) / M_2_SQRTPI * (1 - I), fraction = z, scaled = 1, term = 1;
+    for (int k = 1; phase > 40 && fabs(creal(term)) + fabs(cimag(term)) > DBL_EPSILON; k++) /* 7.12.1. */
+        scaled += term = CMPLX(cimag(term), -creal(term)) * ((k - 0.5) / phase);
+    for (int k = phase > 40 ? 0 : 8 + (int)(450 / phase); k > 0; k--)
+        fraction = z + k / 2.0 * inverse(fraction);
+    return copysign(0.5, x) * (1 + I) * (1 - CMPLX(cos(phase), sin(phase)) * scaled * M_2_SQRTPI / 2 * inverse(fraction));
 }
 
 double fresnel_cos(double x) {

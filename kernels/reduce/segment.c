@@ -12,10 +12,9 @@ typedef struct SegmentRule {
     Divisor divisor;
 } SegmentRule;
 
-static int check_range(Call *call, const char *what, const int64_t *values, int64_t count, int64_t lowest,
-                       int64_t end) {
+static int check_range(Call *call, const char *what, const int64_t *values, int64_t count, int64_t end) {
     for (int64_t i = 0; i < count; i++)
-        if (values[i] < lowest || values[i] >= end)
+        if (values[i] < 0 || values[i] >= end)
             return call_invalid(call, "%s %" PRId64 " out of range [0, %" PRId64 ") at position %" PRId64, what,
                                 values[i], end, i);
     return 0;
@@ -31,7 +30,7 @@ static const int64_t *read_vector(Call *call, const Tensor *tensor, const char *
         return NULL;
     if (tensor->count == length)
         return read_integers(call, tensor, what);
-    call_invalid(call, "%s must have %" PRId64 " entries, but has %" PRId64, what, length, tensor->count);
+    call_invalid(call, "%s should be the same size as what it goes with, %" PRId64 ", but has %" PRId64 " entries", what, length, tensor->count);
     return NULL;
 }
 
@@ -50,7 +49,7 @@ static int64_t count_sorted_segments(Call *call, const int64_t *ids, int64_t cou
         if (ids[i] < ids[i - 1])
             return call_invalid(call, "The segment ids are not increasing: %" PRId64 " follows %" PRId64, ids[i],
                                 ids[i - 1]);
-    TRY(check_range(call, "Segment id", ids, count, 0, INT64_MAX));
+    TRY(check_range(call, "Segment id", ids, count, INT64_MAX));
     return ids[count - 1] + 1;
 }
 
@@ -100,7 +99,10 @@ static int unsorted_segment_cpu(Call *call) {
                             SHAPE_TEXT(ids_shape));
     if (!(job.targets = read_integers(call, call->in[1], "segment_ids")))
         return -1;
-    TRY(check_range(call, "Segment id", job.targets, job.count, INT64_MIN, job.out_rows));
+    for (int64_t i = 0; i < job.count; i++)
+        if (job.targets[i] >= job.out_rows)
+            return call_invalid(call, "segment_ids%s = %" PRId64 " is out of range [0, %" PRId64 ")",
+                                shape_format_position(ids_shape, ids_shape->rank, i).text, job.targets[i], job.out_rows);
     TRY(prepare(call, &job, ids_shape->rank));
 
     /* An empty segment gets the furthest value of the output's own type, not of the working type. */
@@ -154,11 +156,14 @@ static int read_sparse_list(Call *call, const int64_t **indices, const int64_t *
 static int sparse_segment_cpu(Call *call) {
     SegmentFold job = {.count = call->in[1]->count};
     TRY(read_sparse_list(call, &job.sources, &job.targets));
-    TRY(check_range(call, "Index", job.sources, job.count, 0, call->in[0]->shape.dims[0]));
+    for (int64_t i = 0, rows = call->in[0]->shape.dims[0]; i < job.count; i++)
+        if (job.sources[i] < 0 || job.sources[i] >= rows)
+            return call_invalid(call, "indices[%" PRId64 "] == %" PRId64 " out of range [0, %" PRId64 ")", i, job.sources[i], rows);
     TRY(job.out_rows = count_sorted_segments(call, job.targets, job.count));
     if (call->n_in > 3) {
         TRY(read_row_count(call, call->in[3], "num_segments", &job.out_rows));
-        TRY(check_range(call, "Segment id", job.targets, job.count, 0, job.out_rows));
+        if (check_range(call, "Segment id", job.targets, job.count, job.out_rows) < 0)
+            return status_prefix(call->status, "The segment ids must be < num_segments");
     }
     return fold_sorted(call, &job);
 }
@@ -195,8 +200,9 @@ static int sparse_segment_grad_cpu(Call *call) {
     SegmentFold job = {.count = call->in[1]->count};
     TRY(read_sparse_list(call, &job.targets, &job.sources));
     TRY(read_row_count(call, call->in[3], "output_dim0", &job.out_rows));
-    TRY(check_range(call, "Index", job.targets, job.count, 0, job.out_rows));
-    TRY(check_range(call, "Segment id", job.sources, job.count, 0, gradient->shape.dims[0]));
+    TRY(check_range(call, "Index", job.targets, job.count, job.out_rows));
+    if (check_range(call, "Segment id", job.sources, job.count, gradient->shape.dims[0]) < 0)
+        return status_prefix(call->status, "Invalid number of segments in the gradient");
     if (call->n_out > 1)
         TRY(compact_targets(call, &job));
     TRY(prepare(call, &job, 1));

@@ -230,7 +230,7 @@ def sparse_gradient(x, indices, ids):
         (tf.nn.top_k, [-1], "k >= 0"),
         (lambda x, n: ops.NthElement(input=x, n=n), [2], "last axis"),
         (lambda x, targets: tf.nn.in_top_k(x, targets, 1), [[0]], "targets"),
-        (tf.unsorted_segment_sum, [[0, 1, 2], 2], "Segment id 2 out of range [0, 2) at position 2"),
+        (tf.unsorted_segment_sum, [[0, 1, 2], 2], "segment_ids[2] = 2 is out of range [0, 2)"),
         (tf.unsorted_segment_sum, [[0, 1], 2], "does not start with"),
         (tf.unsorted_segment_sum, [[0, 0, 0], -1], "negative"),
         (tf.segment_sum, [[0, 2, 1]], "not increasing"),
