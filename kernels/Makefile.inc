@@ -15,6 +15,7 @@ kernel_sources = \
 	kernels/shape.c kernels/shape.h \
 	kernels/signature.c kernels/signature.h \
 	kernels/strand.c kernels/strand.h \
+	kernels/team.c kernels/team.h \
 	kernels/tensor-proto.c kernels/tensor-proto.h \
 	kernels/tensor.c kernels/tensor.h
 # Compiled once for each instruction set; see isa.h.

@@ -1,70 +1,106 @@
 #include "kernels/parallel.h"
 
 #include <omp.h>
-#include <sched.h>
 #include <signal.h>
 #include <unistd.h>
 
-/* Starting and joining a team that is still spinning costs a few microseconds, and more once it has gone to sleep. */
-#define WORTH_A_TEAM_NS 25000
+#include "kernels/team.h"
+
+/* Handing over work takes about a microsecond, and moving its data to another core's cache takes more. */
+#define WORTH_A_TEAM_NS 12000
+#define WORTH_OPENMP_NS 50000
+/* Several pieces for each thread let the others make up for one that starts late. */
+#define PIECE_NS 20000
+#define MAX_PIECES_EACH 8
 /* In a larger team a late member costs less than steering them all would. */
 #define MAX_STEERED_TEAM 8
 
+typedef struct Loop {
+    int64_t count, pieces;
+    ParallelRange range;
+    void *context;
+} Loop;
+
 static _Thread_local struct {
     int width;
-    int avoided_cpu;
-    pid_t members[MAX_STEERED_TEAM];
-} team = {1, -1};
+    bool in_loop;
+    int team_avoids, openmp_avoids; /* CPUs, or -1. */
+    pid_t openmp_members[MAX_STEERED_TEAM];
+} self = {1, false, -1, -1};
+
+static void release_team(void *team) {
+    team_free(team);
+}
+
+static GPrivate own_team = G_PRIVATE_INIT(release_team);
 
 void parallel_set_width(int threads) {
-    if (threads != team.width)
-        team = (typeof(team)){threads, -1};
+    if (threads != self.width)
+        self = (typeof(self)){threads, false, -1, -1};
 }
 
 void parallel_disband(void) {
     omp_pause_resource_all(omp_pause_soft);
-    team = (typeof(team)){team.width, -1};
+    g_private_replace(&own_team, NULL);
+    self = (typeof(self)){self.width, false, -1, -1};
 }
 
 /* Linux wakes a thread on its waker's CPU if the others look busy, which they do just as a request arrives. The team
- * then takes turns on one core for a whole kernel. */
-static void keep_team_off_this_cpu(void) {
+ * then takes turns on one core for a whole kernel. Returns whether its members must be moved to `others`. */
+static bool has_changed_cpu(int *avoided, cpu_set_t *others) {
     int cpu = sched_getcpu();
-    cpu_set_t others;
-    if (cpu == team.avoided_cpu || team.width > MAX_STEERED_TEAM || sched_getaffinity(0, sizeof others, &others) < 0)
-        return;
-    team.avoided_cpu = cpu;
-    CPU_CLR(cpu, &others);
-    pid_t *members = team.members;
-    /* libgomp ends the last members when a region asks for fewer threads. */
-    if (!members[team.width - 1] || tgkill(getpid(), members[team.width - 1], 0) < 0) {
-#pragma omp parallel num_threads(team.width)
-        members[omp_get_thread_num()] = gettid();
-    }
-    for (int i = 1; i < team.width && members[i]; i++)
-        sched_setaffinity(members[i], sizeof others, &others);
+    if (cpu == *avoided || self.width > MAX_STEERED_TEAM || sched_getaffinity(0, sizeof *others, others) < 0)
+        return false;
+    *avoided = cpu;
+    CPU_CLR(cpu, others);
+    return true;
 }
 
 int parallel_threads(double nanoseconds) {
-    if (nanoseconds < WORTH_A_TEAM_NS || team.width == 1 || omp_in_parallel())
-        return 1;
-    keep_team_off_this_cpu();
-    return team.width;
+    return nanoseconds < WORTH_A_TEAM_NS || self.in_loop ? 1 : self.width;
+}
+
+int parallel_use_openmp(double nanoseconds) {
+    int threads = nanoseconds < WORTH_OPENMP_NS ? 1 : parallel_threads(nanoseconds);
+    omp_set_num_threads(threads);
+    cpu_set_t others;
+    if (threads == 1 || !has_changed_cpu(&self.openmp_avoids, &others))
+        return threads;
+    pid_t *members = self.openmp_members;
+    /* libgomp ends the last members when a region asks for fewer threads. */
+    if (!members[threads - 1] || tgkill(getpid(), members[threads - 1], 0) < 0) {
+#pragma omp parallel
+        members[omp_get_thread_num()] = gettid();
+    }
+    for (int i = 1; i < threads && members[i]; i++)
+        sched_setaffinity(members[i], sizeof others, &others);
+    return threads;
+}
+
+static void run_piece(void *context, int piece) {
+    const Loop *loop = context;
+    int64_t least = loop->count / loop->pieces, longer = loop->count % loop->pieces;
+    int64_t begin = least * piece + MIN(piece, longer), end = begin + least + (piece < longer);
+    if (begin < end)
+        loop->range(loop->context, begin, end);
 }
 
 void parallel_for(int64_t count, double nanoseconds_each, ParallelRange range, void *context) {
-    int threads = count > 1 ? parallel_threads((double)count * nanoseconds_each) : 1;
+    double nanoseconds = (double)count * nanoseconds_each;
+    int threads = count > 1 ? parallel_threads(nanoseconds) : 1;
     if (threads == 1) {
         if (count > 0)
             range(context, 0, count);
         return;
     }
-#pragma omp parallel num_threads(threads)
-    {
-        int64_t size = omp_get_num_threads(), member = omp_get_thread_num();
-        int64_t begin = count / size * member + MIN(member, count % size);
-        int64_t end = begin + count / size + (member < count % size);
-        if (begin < end)
-            range(context, begin, end);
-    }
+    Team *team = g_private_get(&own_team);
+    if (!team || team_size(team) != threads)
+        g_private_replace(&own_team, team = team_new(threads));
+    cpu_set_t others;
+    if (has_changed_cpu(&self.team_avoids, &others))
+        team_steer(team, &others);
+    int pieces_each = (int)CLAMP(MIN(nanoseconds / PIECE_NS, (double)count) / threads, 1, MAX_PIECES_EACH);
+    self.in_loop = true;
+    team_run(team, pieces_each, run_piece, &(Loop){count, (int64_t)threads * pieces_each, range, context});
+    self.in_loop = false;
 }

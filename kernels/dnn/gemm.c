@@ -1,7 +1,6 @@
 #include "kernels/dnn/gemm.h"
 
 #include <cblas.h>
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include "kernels/dnn/loops.h"
@@ -9,6 +8,9 @@
 
 /* Up to this many multiplications, a library spends longer on setting up than the plain loop on the whole product. */
 #define TINY_PRODUCT 512
+#define BLOCK_UNIT 16
+/* Beside this much work for each thread, waiting for a late member of an OpenMP team matters little. */
+#define LONG_BLOCK_NS 5e6
 
 DType gemm_type(DType dtype) {
     if (dtype_in(dtype, TYPES_INTEGER))
@@ -26,8 +28,8 @@ double gemm_nanoseconds(const Gemm *g) {
     return 20 + multiplications(g) * each + touched * 0.1;
 }
 
-static bool run_onednn(const Gemm *g, int threads) {
-    omp_set_num_threads(threads);
+static bool run_onednn(const Gemm *g, bool in_parallel) {
+    parallel_use_openmp(in_parallel ? gemm_nanoseconds(g) : 0);
     return dnnl_sgemm(g->a.orientation ? 'T' : 'N', g->b.orientation ? 'T' : 'N', g->m, g->n, g->k, 1, g->a.data,
                       g->a.row_stride, g->b.data, g->b.row_stride, g->accumulate, g->c,
                       g->c_row_stride) == dnnl_success;
@@ -53,31 +55,57 @@ void gemm_serial(const Gemm *g) {
     if (dtype_in(g->dtype, TYPES_COMPLEX) || (g->dtype == DT_DOUBLE && !tiny))
         run_blas(g);
     /* oneDNN fails only for want of packing space, which the plain loop does not need. */
-    else if (g->dtype != DT_FLOAT || tiny || !run_onednn(g, 1))
+    else if (g->dtype != DT_FLOAT || tiny || !run_onednn(g, false))
         ISA_PICK(dnn_loops).gemm[g->dtype](g);
 }
 
-/* Takes a band of the longer side of c. */
-static void run_band(void *context, int64_t begin, int64_t end) {
-    Gemm band = *(const Gemm *)context;
-    int64_t skip = begin * (int64_t)dtype_size(band.dtype);
-    if (band.m >= band.n) {
-        band.m = end - begin;
-        band.a.data = (const char *)band.a.data + skip * (band.a.orientation ? 1 : band.a.row_stride);
-        band.c = (char *)band.c + skip * band.c_row_stride;
-    } else {
-        band.n = end - begin;
-        band.b.data = (const char *)band.b.data + skip * (band.b.orientation ? band.b.row_stride : 1);
-        band.c = (char *)band.c + skip;
+/* c cut into one block for each thread. */
+typedef struct Grid {
+    const Gemm *gemm;
+    int down, across;
+} Grid;
+
+/* Blocks start at multiples of the libraries' register tiles. */
+static int64_t cut(int64_t size, int64_t part, int parts) {
+    return part == parts ? size : MIN((size * part / parts + BLOCK_UNIT / 2) / BLOCK_UNIT * BLOCK_UNIT, size);
+}
+
+static void run_blocks(void *context, int64_t begin, int64_t end) {
+    const Grid *grid = context;
+    for (int64_t i = begin; i < end; i++) {
+        Gemm block = *grid->gemm;
+        int64_t size = (int64_t)dtype_size(block.dtype);
+        int64_t top = cut(block.m, i / grid->across, grid->down), left = cut(block.n, i % grid->across, grid->across);
+        block.m = cut(block.m, i / grid->across + 1, grid->down) - top;
+        block.n = cut(block.n, i % grid->across + 1, grid->across) - left;
+        block.a.data = (const char *)block.a.data + top * size * (block.a.orientation ? 1 : block.a.row_stride);
+        block.b.data = (const char *)block.b.data + left * size * (block.b.orientation ? block.b.row_stride : 1);
+        block.c = (char *)block.c + (top * block.c_row_stride + left) * size;
+        if (block.m > 0 && block.n > 0)
+            gemm_serial(&block);
     }
-    gemm_serial(&band);
+}
+
+/* The squarer a block, the less of the operands it reads. Ties go to rows, as elementwise ops share out a matrix. */
+static Grid choose_grid(const Gemm *g, int blocks) {
+    Grid best = {g, blocks, 1};
+    for (int across = 2; across <= blocks; across++)
+        if (blocks % across == 0 && g->m * across / blocks + g->n / across < g->m / best.down + g->n / best.across)
+            best = (Grid){g, blocks / across, across};
+    return best;
 }
 
 void gemm_parallel(const Gemm *g) {
     double nanoseconds = gemm_nanoseconds(g);
     int threads = parallel_threads(nanoseconds);
-    if (threads > 1 && g->dtype == DT_FLOAT && run_onednn(g, threads))
+    if (threads == 1) {
+        gemm_serial(g);
         return;
-    int64_t side = MAX(g->m, g->n);
-    parallel_for(side, nanoseconds / (double)side, run_band, (void *)g);
+    }
+    /* oneDNN can also divide k, and shares what it packs among its threads. */
+    bool lacks_blocks = g->m * g->n < (int64_t)threads * BLOCK_UNIT * BLOCK_UNIT;
+    if (g->dtype == DT_FLOAT && (lacks_blocks || nanoseconds / threads > LONG_BLOCK_NS) && run_onednn(g, true))
+        return;
+    Grid grid = choose_grid(g, threads);
+    parallel_for(threads, nanoseconds / threads, run_blocks, &grid);
 }

@@ -1,6 +1,5 @@
 #include "kernels/dnn/primitive.h"
 
-#include <omp.h>
 #include <string.h>
 
 #include "kernels/parallel.h"
@@ -225,8 +224,7 @@ static int check(dnnl_status_t result, Status *status) {
 
 int primitive_run(Call *call, PrimitiveDescribe describe, const void *key, size_t key_size, double nanoseconds,
                   void *const *buffers) {
-    int threads = parallel_threads(nanoseconds);
-    omp_set_num_threads(threads);
+    int threads = parallel_use_openmp(nanoseconds);
     _unref_ Primitive *primitive = NULL;
     TRY(check(primitive_get(&(CacheKey){describe, threads, key, key_size}, &primitive), call->status));
     if (!primitive->handle)
