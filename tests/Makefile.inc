@@ -26,4 +26,8 @@ check_PROGRAMS += tests/unit/test-rendezvous
 tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c daemon/exec/rendezvous.c $(unit_tensor_sources)
 tests_unit_test_rendezvous_LDADD = $(unit_libs)
 
+check_PROGRAMS += tests/unit/test-team
+tests_unit_test_team_SOURCES = tests/unit/test-team.c kernels/team.c
+tests_unit_test_team_LDADD = $(unit_libs)
+
 EXTRA_DIST += tests/unit/unit.h $(wildcard $(srcdir)/tests/interop/*.py)

@@ -145,6 +145,10 @@ static int conv_cpu(Call *call) {
     return adapter_run(&((const ConvOp *)call->state)->adapter, call, convolve);
 }
 
+static void conv_destroy(void *state) {
+    epilogue_clear(&((ConvOp *)state)->epilogue);
+}
+
 static int convolve_images(Call *call, Tensor *images) {
     Call inner = *call;
     inner.in = (Tensor *[]){images, call->in[call->n_in - 1]};
@@ -199,8 +203,10 @@ static int padded_cpu(Call *call) {
 }
 
 #define FORWARD_AS(rank, name) \
-    .variant = &(const ConvKind){rank, CONV_OUTPUT}, OP_STATE(ConvOp, name##_init), .cpu = name##_cpu
-#define CONV(...) .variant = &(const ConvKind){__VA_ARGS__}, OP_STATE(ConvOp, conv_init), .cpu = conv_cpu
+    .variant = &(const ConvKind){rank, CONV_OUTPUT}, OP_STATE(ConvOp, name##_init), .destroy = conv_destroy, \
+    .cpu = name##_cpu
+#define CONV(...) \
+    .variant = &(const ConvKind){__VA_ARGS__}, OP_STATE(ConvOp, conv_init), .destroy = conv_destroy, .cpu = conv_cpu
 
 #define FORWARD "input: T, filter: T -> output: T"
 #define FUSED "input: T, filter: T, args: num_args * T -> output: T"

@@ -16,6 +16,7 @@ typedef struct Fusable {
 static const Fusable fusables[] = {
     {"BiasAdd", 1, 1, {{FORMULA_ADD, OPERAND_PER_CHANNEL}}},
     {"Add", 1, 1, {{FORMULA_ADD, OPERAND_BROADCAST}}},
+    {"AddN", 1, 1, {{FORMULA_ADD, OPERAND_SAME_SHAPE}}},
     {"Mul", 1, 1, {{FORMULA_MUL, OPERAND_BROADCAST}}},
     {"FusedBatchNorm",
      4,
@@ -45,13 +46,16 @@ static const Fusable *find_fusable(const ProtobufCBinaryData *name) {
 
 void epilogue_add(Epilogue *epilogue, EpilogueStep step) {
     epilogue->steps[epilogue->n_steps++] = step;
-    if (step.operand == OPERAND_BROADCAST)
+    if (step.operand == OPERAND_BROADCAST || step.operand == OPERAND_SAME_SHAPE)
         epilogue->image_inputs |= 1U << step.input;
 }
 
 int epilogue_init(Epilogue *epilogue, const OpNode *node, Status *status) {
     if (!attr_declared(node, "fused_ops"))
         return 0;
+    const AttrValue *name = attr_find(node, EPILOGUE_NODE_ATTR);
+    if (name && name->value_case == ATTR_VALUE__VALUE_S)
+        epilogue->node_name = attr_string(node, EPILOGUE_NODE_ATTR);
     const AttrList *names = attr_list(node, "fused_ops");
     int next_input = 2;
     for (size_t i = 0; i < names->n_s; i++) {
@@ -76,6 +80,10 @@ int epilogue_init(Epilogue *epilogue, const OpNode *node, Status *status) {
         if (!dtype_in(node->input_types[i], TYPES_FLOAT))
             return status_invalid(status, "An argument of a fused op cannot be %s", dtype_name(node->input_types[i]));
     return 0;
+}
+
+void epilogue_clear(Epilogue *epilogue) {
+    g_free(epilogue->node_name);
 }
 
 typedef struct Job {
@@ -133,7 +141,10 @@ static void *normaliser(Call *call, const EpilogueStep *step, int64_t channels) 
 static int prepare_operand(Call *call, Job *job, int index) {
     const EpilogueStep *step = &job->epilogue->steps[index];
     Tensor *operand = call->in[step->input];
-    if (step->operand == OPERAND_BROADCAST && operand->count != 1) {
+    if (step->operand == OPERAND_SAME_SHAPE && !shape_equal(&operand->shape, &job->output->shape))
+        return call_invalid(call, "The inputs must have the same size and shape, but are %s and %s",
+                            SHAPE_TEXT(&operand->shape), SHAPE_TEXT(&job->output->shape));
+    if (step->operand == OPERAND_SAME_SHAPE || (step->operand == OPERAND_BROADCAST && operand->count != 1)) {
         if (!(job->full_size[index] = tensor_broadcast(operand, &job->output->shape, call->status)))
             return -1;
         job->operands[index] = job->full_size[index]->data;
@@ -165,8 +176,8 @@ int epilogue_apply(const Epilogue *epilogue, Call *call) {
     job.tile_rows = CLAMP(TILE_BYTES / (job.channels * (int64_t)dtype_size(output->dtype)), 1, rows);
     double nanoseconds = 0;
     for (int i = 0; i < epilogue->n_steps; i++) {
-        if (epilogue->steps[i].operand)
-            TRY(prepare_operand(call, &job, i));
+        if (epilogue->steps[i].operand && prepare_operand(call, &job, i) < 0)
+            return epilogue->node_name ? status_blame_node(call->status, epilogue->node_name) : -1;
         nanoseconds += formula_nanoseconds(epilogue->steps[i].formula, output->dtype);
     }
     parallel_for((rows + job.tile_rows - 1) / job.tile_rows, nanoseconds * (double)(job.tile_rows * job.channels),

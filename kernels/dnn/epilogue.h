@@ -6,11 +6,14 @@
 #include "kernels/math/elements.h"
 
 #define EPILOGUE_ATTRS "fused_ops: list(string) = []; epsilon: float = 0.0001; leakyrelu_alpha: float = 0.2"
+/* Names the node that an error in the epilogue is about, if the planner has fused it. */
+#define EPILOGUE_NODE_ATTR "_epilogue_node"
 #define EPILOGUE_MAX_STEPS 8
 
 typedef enum OperandKind {
     OPERAND_NONE,
     OPERAND_BROADCAST,
+    OPERAND_SAME_SHAPE,
     OPERAND_PER_CHANNEL,
     /* scale / sqrt(variance + parameter), where the input is the first of a batch norm's four. */
     OPERAND_NORMALISER,
@@ -27,10 +30,12 @@ typedef struct Epilogue {
     int n_steps;
     EpilogueStep steps[EPILOGUE_MAX_STEPS];
     unsigned image_inputs; /* A bit for each input that is laid out like the output. */
+    char *node_name;       /* Or NULL. */
 } Epilogue;
 
 /* Reads fused_ops, if the op has that attribute. Their arguments are the node's inputs from the third on. */
 int epilogue_init(Epilogue *epilogue, const OpNode *node, Status *status);
+void epilogue_clear(Epilogue *epilogue);
 void epilogue_add(Epilogue *epilogue, EpilogueStep step);
 /* Changes output 0, which is float or double and has its channels last, in place. */
 int epilogue_apply(const Epilogue *epilogue, Call *call);

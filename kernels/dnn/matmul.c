@@ -137,8 +137,28 @@ static int matmul_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
+static void matmul_destroy(void *state) {
+    epilogue_clear(&((MatMul *)state)->epilogue);
+}
+
 static bool same_batch(const Shape *a, const Shape *b) {
     return a->rank == b->rank && memcmp(a->dims, b->dims, MAX(a->rank - 2, 0) * sizeof(int64_t)) == 0;
+}
+
+/* Adds the product of two matrices to input 2 where that lies, if that is all the epilogue does. */
+static bool accumulate(Call *call) {
+    const MatMul *op = call->state;
+    if (op->batching != UNBATCHED || op->epilogue.n_steps != 1 || op->epilogue.steps[0].operand != OPERAND_SAME_SHAPE)
+        return false;
+    Tensor *a = call->in[0], *b = call->in[1], *sum = call->in[2];
+    int64_t m = size_from_end(a, !op->a), n = size_from_end(b, !!op->b), k = size_from_end(a, !!op->a);
+    if (!tensor_exclusive(sum) || !shape_equal(&sum->shape, SHAPE(m, n)) || k != size_from_end(b, !op->b) ||
+        MIN(MIN(m, n), k) == 0 || MAX(MAX(m, n), k) > GEMM_MAX_SIZE)
+        return false;
+    GemmOperand left = {a->data, size_from_end(a, 0), op->a}, right = {b->data, size_from_end(b, 0), op->b};
+    gemm_parallel(&(Gemm){a->dtype, m, n, k, left, right, sum->data, n, .accumulate = true});
+    call_forward(call, 0, sum);
+    return true;
 }
 
 static int multiply(Call *call) {
@@ -150,6 +170,8 @@ static int multiply(Call *call) {
     if (op->batching == EQUAL_BATCHES && !same_batch(&a->shape, &b->shape))
         return call_invalid(call, "The operands must have the same batch dimensions, but their shapes are %s and %s",
                             SHAPE_TEXT(&a->shape), SHAPE_TEXT(&b->shape));
+    if (accumulate(call))
+        return 0;
     if (!(call->out[0] = matmul(a, op->a, b, op->b, call->status)))
         return -1;
     return epilogue_apply(&op->epilogue, call);
@@ -159,7 +181,8 @@ static int matmul_cpu(Call *call) {
     return adapter_run(&((const MatMul *)call->state)->adapter, call, multiply);
 }
 
-#define MATMUL(batching) .variant = &(const Batching){batching}, OP_STATE(MatMul, matmul_init), .cpu = matmul_cpu
+#define MATMUL(batching) \
+    .variant = &(const Batching){batching}, OP_STATE(MatMul, matmul_init), .destroy = matmul_destroy, .cpu = matmul_cpu
 #define TRANSPOSE_ATTRS "transpose_a: bool = false; transpose_b: bool = false; "
 #define ADJOINT_ATTRS "adj_x: bool = false; adj_y: bool = false; "
 #define BATCH_ATTRS ADJOINT_ATTRS "grad_x: bool = false; grad_y: bool = false"

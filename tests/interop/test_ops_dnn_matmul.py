@@ -36,6 +36,16 @@ def test_matmul(compare, rng, dtype):
     compare(build, *inputs, tolerance=tolerance(dtype))
 
 
+def test_matmul_with_rows_a_power_of_two_apart(compare, rng):
+    sizes = [(17, 131, 256), (512, 300, 19), (512, 257, 768), (256, 1, 256), (3, 4000, 5)]
+    cases = list(itertools.product(sizes, FLAGS))
+    inputs = []
+    for (m, k, n), (ta, tb) in cases:
+        inputs += [random_array(rng, stored(shape, flag), "float32") for shape, flag in (((m, k), ta), ((k, n), tb))]
+    build = in_pairs(lambda a, b, case: raw.MatMul(a=a, b=b, transpose_a=case[1][0], transpose_b=case[1][1]), cases)
+    compare(build, *inputs, tolerance=tolerance("float32"))
+
+
 @pytest.mark.parametrize("dtype", [*TYPES, "int16"])
 def test_batch_matmul_broadcasts(compare, rng, dtype):
     shapes = [

@@ -110,10 +110,12 @@ class RandomGraph:
         return tf.reshape(tf.reshape(x, [-1]) * 2, tf.shape(x))
 
     def product(self):
-        x = tf.reshape(tf.tanh(self.full_value()), [self.sizes[0] * self.sizes[1], self.sizes[2]])
-        thin = self.rng.integers(-1, 2, [self.sizes[2], 2]).astype(self.dtype)
-        inner = tf.matmul(tf.transpose(tf.round(x)), thin, transpose_a=True)
-        return tf.reshape(tf.matmul(inner, tf.transpose(tf.identity(thin) * self.feed([]))), self.sizes)
+        """Of small whole numbers, so that the order of a sum does not matter."""
+        x = tf.reshape(tf.round(tf.tanh(self.full_value())), [self.sizes[0] * self.sizes[1], self.sizes[2]])
+        thin = tf.placeholder_with_default(self.rng.integers(-1, 2, [self.sizes[2], 2]).astype(self.dtype), None)
+        inner = tf.matmul(tf.transpose(x), thin, transpose_a=True)
+        addend = self.pick([x, -x])
+        return tf.reshape(tf.add_n([addend, tf.matmul(inner, tf.transpose(thin + self.feed([]) // 4))]), self.sizes)
 
     def gradient(self):
         x, y = tf.identity(self.value()), tf.identity(self.value())
@@ -155,7 +157,8 @@ class RandomGraph:
         count = self.rng.integers(6)
         start = (0, *(tf.placeholder_with_default(self.value(), None) for _ in range(2)))
         _, x, y = tf.while_loop(lambda i, *_: i < count, lambda i, x, y: (i + 1, self.nested(y, x), x), start)
-        return x - y
+        with tf.control_dependencies([y]):
+            return x - self.pick([y, self.value()])
 
 
 @pytest.fixture(params=[False, True], ids=["switches", "functions"])
@@ -197,6 +200,29 @@ def test_a_fused_node_names_the_one_that_failed(shared_server):
             session.run(update, {x: 1, y: 1})
         assert "_FusedUpdate" in planned_ops(session, update, {x: [1, 2], y: 1})
         assert_same(session.run(variable), np.float32([-2, -3]))
+
+
+@pytest.mark.parametrize("add", [tf.nn.bias_add, lambda *terms, name: tf.add_n(terms, name)], ids=["bias", "sum"])
+def test_a_fused_product_names_the_addition_that_failed(shared_server, add):
+    x, y = tf.placeholder(tf.float32), tf.placeholder(tf.float32)
+    result = add(tf.matmul(x, x), y, name="addition")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="node addition"):
+        shared_server.session().run(result, {x: np.eye(2), y: [1]})
+
+
+def test_a_loop_variable_that_is_only_waited_for_is_not_computed(shared_server, control_flow):
+    x, calls = tf.placeholder(tf.float32, [2, 2]), tf.Variable(0, use_resource=True)
+
+    def body(i, unread):
+        return i + 1, unread @ x + tf.cast(calls.assign_add(1), tf.float32)
+
+    count, unread = tf.while_loop(lambda i, _: i < 3, body, (0, x))
+    with tf.control_dependencies([unread]):
+        result = count + calls.read_value()
+    with open_session(shared_server, True) as session:
+        session.run(calls.initializer)
+        assert session.run(result, {x: np.eye(2)}) == 6
+        assert tf.control_flow_v2_enabled() or "MatMul" not in planned_ops(session, result, {x: np.eye(2)})
 
 
 def test_an_update_leaves_a_fetched_read_alone(shared_server):
