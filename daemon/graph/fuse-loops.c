@@ -42,8 +42,11 @@ static int add_variable(Loop *loop, const Node *merge) {
         return UNFIT;
     int back = merge->edges[1].node->role == ROLE_NEXT_ITERATION;
     Node *next = merge->edges[back].node, *enter = merge->edges[!back].node;
-    if (next->role != ROLE_NEXT_ITERATION || enter->role != ROLE_ENTER || is_invariant(enter) ||
-        add_input(loop, next->edges[0]) == UNFIT)
+    if (next->role != ROLE_NEXT_ITERATION || enter->role != ROLE_ENTER || is_invariant(enter))
+        return UNFIT;
+    if (next->edges[0].node->role == ROLE_CONST) /* What graph_skip_unused() leaves of a variable. */
+        return NO_VALUE;
+    if (add_input(loop, next->edges[0]) == UNFIT)
         return UNFIT;
     loop->nexts[loop->n_variables] = next;
     return loop->n_variables++;
