@@ -39,6 +39,11 @@ NO_WEIGHTS = np.zeros(0, "float32")
 
 ROWS = [
     raw_row("SparseReorder", "200k", lambda rng: sparse(rng, True)),
+    raw_row(
+        "SparseToDense",
+        "200k",
+        lambda rng: [np.argwhere(np.ones((500, 400))), [2000, 1000], floats(rng, ENTRIES), np.float32(0)],
+    ),
     raw_row("SparseReshape", "200k", lambda rng: [*sparse(rng)[::2], [-1, 50, 100]]),
     raw_row("SparseSlice", "200k", lambda rng: [*sparse(rng), [1000, 1000], [15_000, 5000]]),
     raw_row("SparseSplit", "200k", lambda rng: [1, *sparse(rng)], num_split=3),

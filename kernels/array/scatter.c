@@ -128,37 +128,6 @@ static int inplace_cpu(Call *call) {
     return scatter_rows(call, target, &(Rows){picked, indices->count, target->count / limit}, call->in[2]);
 }
 
-static int sparse_to_dense_init(const OpNode *node, void *state, Status *status) {
-    *(bool *)state = attr_bool(node, "validate_indices");
-    return 0;
-}
-
-static int sparse_to_dense_cpu(Call *call) {
-    const Tensor *indices = call->in[0], *values = call->in[2];
-    if (indices->shape.rank > 2)
-        return tensor_check_rank(indices, 2, "sparse_indices", call->status);
-    int64_t count = indices->shape.rank > 0 ? indices->shape.dims[0] : 1;
-    int64_t depth = indices->shape.rank > 1 ? indices->shape.dims[1] : 1;
-    TRY(check_shape(call->in[1], SHAPE(depth), "output_shape", call->status));
-    if (values->shape.rank > 0)
-        TRY(check_shape(values, SHAPE(count), "sparse_values", call->status));
-    TRY(tensor_check_rank(call->in[3], 0, "default_value", call->status));
-    Shape shape, list;
-    TRY(tensor_to_shape(call->in[1], &shape, call->status));
-    Tensor *out = call_output(call, 0, &shape);
-    Tensor matrix = {
-        .dtype = indices->dtype, .count = indices->count, .data = indices->data, .shape = {2, {count, depth}}};
-    Rows rows;
-    if (!out || rows_from_coordinates(call, &matrix, &shape, false, &rows, &list) < 0)
-        return -1;
-    for (int64_t i = 1; *(bool *)call->state && i < count; i++)
-        if (rows.picked[i] <= rows.picked[i - 1])
-            return call_invalid(call, "indices[%" PRId64 "] is %s", i,
-                                rows.picked[i] == rows.picked[i - 1] ? "repeated" : "out of order");
-    tensor_fill(out, call->in[3]->data);
-    return scatter_rows(call, out, &rows, values);
-}
-
 #define POLICY "bad_indices_policy: string = ''", OP_STATE(bool, bad_indices_policy_init)
 #define INTO_ROWS "x: T, i: int32, v: T -> y: T"
 #define INTO_TENSOR "tensor: T, indices: Tindices, updates: T -> output: T"
@@ -179,8 +148,4 @@ OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output
          COMBINED_INTO_TENSOR("TensorScatterMax", MAX, TYPES_REAL | TYPE(DT_BOOL)),
          {"InplaceUpdate", INTO_ROWS, .cpu = inplace_cpu},
          {"InplaceAdd", INTO_ROWS, .types = TYPES_NUMBER, .variant = COMBINE(ADD), .cpu = inplace_cpu},
-         {"InplaceSub", INTO_ROWS, .types = TYPES_NUMBER, .variant = COMBINE(SUB), .cpu = inplace_cpu},
-         {"SparseToDense",
-          "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T -> dense: T",
-          "validate_indices: bool = true; Tindices: index", OP_STATE(bool, sparse_to_dense_init),
-          .cpu = sparse_to_dense_cpu}, );
+         {"InplaceSub", INTO_ROWS, .types = TYPES_NUMBER, .variant = COMBINE(SUB), .cpu = inplace_cpu}, );

@@ -39,7 +39,7 @@ static int conv_init(const OpNode *node, void *state, Status *status) {
                           attr_declared(node, "use_cudnn_on_gpu") && op->kind.result == CONV_OUTPUT
                               ? STATUS_UNIMPLEMENTED
                               : STATUS_INVALID_ARGUMENT,
-                          "A convolution cannot have strides or dilations in the batch and depth dimensions");
+                          "A convolution cannot have dilations or strides in the batch and depth dimensions");
     if (attr_declared(node, "filter_format"))
         TRY(attr_choice(node, "filter_format", "HWIO", status));
     if (attr_declared(node, "padding_list") && attr_list(node, "padding_list")->n_i > 0)

@@ -23,9 +23,11 @@ static int fractional_init(const OpNode *node, void *state, Status *status) {
     if (pool_scatters(op->pass))
         return 0;
     const AttrList *ratios = attr_list(node, "pooling_ratio");
+    if (ratios->n_f != 4)
+        return status_invalid(status, "pooling_ratio must have 4 values, not %zu", ratios->n_f);
     for (size_t i = 0; i < 4; i++)
-        if (ratios->n_f != 4 || !((op->ratios[i] = ratios->f[i]) >= 1))
-            return status_invalid(status, "There must be 4 ratios, and a pooling_ratio cannot be smaller than 1");
+        if (!((op->ratios[i] = ratios->f[i]) >= 1))
+            return status_invalid(status, "A pooling_ratio cannot be smaller than 1, got: %g", ratios->f[i]);
     if (op->ratios[BATCH] != 1 || op->ratios[CHANNELS] != 1)
         return status_set(status, STATUS_UNIMPLEMENTED, "Fractional pooling is only across space");
     op->pseudo_random = attr_bool(node, "pseudo_random");
@@ -67,7 +69,7 @@ static int choose_edges(Call *call, const Shape *images, Shape *pooled) {
     *pooled = *images;
     for (int axis = 0; axis < 4; axis++)
         if ((float)images->dims[axis] < op->ratios[axis])
-            return call_invalid(call, "Pooling ratio is higher than input dimension %d of %s", axis,
+            return call_invalid(call, "Pooling ratio is higher than input dimension size for dimension %d of %s", axis,
                                 SHAPE_TEXT(images));
     for (int axis = HEIGHT; axis <= WIDTH; axis++) {
         int64_t in = images->dims[axis], out = pooled->dims[axis] = MIN((int64_t)((float)in / op->ratios[axis]), in);
@@ -91,14 +93,16 @@ static int check_gradient(Call *call, const Shape *images, Pool *pool, Shape *po
     for (int axis = HEIGHT; axis <= WIDTH; axis++) {
         const Tensor *sequence = call->in[call->n_in - 3 + axis];
         const int64_t *edges = sequence->data;
+        TRY(tensor_check_rank(sequence, 1, "A pooling sequence", call->status));
         bool valid = sequence->count > pooled->dims[axis];
         for (int64_t i = 0; valid && i < pooled->dims[axis]; i++)
             valid = edges[i] >= 0 && edges[i] < images->dims[axis] && edges[i + 1] <= INT32_MAX &&
                     edges[i] < edges[i + 1] + pool->overlap;
         if (!valid)
-            return call_invalid(
-                call,
-                "A pooling sequence must rise from 0 within the input, with an edge for each output and one more");
+            return call_invalid(call,
+                                "%s sequence tensor values must not be negative, and must rise within the input, with "
+                                "an edge for each output and one more",
+                                axis == HEIGHT ? "Row" : "Column");
     }
     return 0;
 }

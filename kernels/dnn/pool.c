@@ -53,10 +53,11 @@ static int pool_across_channels(const WindowAttrs *attrs, Window *window, Shape 
     for (int i = 1; i < last; i++)
         also_spatial |= attrs->sizes[i] != 1 || attrs->strides[i] != 1;
     if (also_spatial)
-        return status_set(status, STATUS_UNIMPLEMENTED, "Pooling is either across depth or across width and height");
+        return status_set(status, STATUS_UNIMPLEMENTED,
+                          "A window does exactly one of pooling across depth and pooling across space");
     if (channels % size != 0 || attrs->strides[last] != size)
         return status_set(status, STATUS_UNIMPLEMENTED,
-                          "The depth window must equal the depth stride and evenly divide the input depth");
+                          "Pooling needs the depth window to equal the depth stride, and to evenly divide the depth");
     WindowAxis unit = {1, 1, 1, 1, 1}, across = {channels, channels / size, size, size, 1};
     *window = (Window){window->batch * window_in_pixels(window), 1, {unit, unit, across}};
     pooled->dims[last] = across.out;
@@ -72,10 +73,12 @@ static int work_out_window(Call *call, const Shape *images, Window *window, Shap
         TRY(window_attrs_set(&attrs, attrs.strides, call->in[call->n_in - 1], "strides", status));
     }
     if (attrs.sizes[0] != 1 || attrs.strides[0] != 1)
-        return status_set(status, STATUS_UNIMPLEMENTED, "Pooling is not supported on the batch dimension");
+        return status_set(status, STATUS_UNIMPLEMENTED, "Pooling is not yet supported on the batch axis");
     for (int i = 0; i < attrs.rank; i++)
         if (MAX(attrs.before[i], attrs.after[i]) >= attrs.sizes[i])
-            return status_invalid(status, "The padding needs to be smaller than the window size");
+            return status_invalid(status, "%s padding %" PRId64 " needs to be smaller than the window size %" PRId64,
+                                  attrs.after[i] >= attrs.sizes[i] ? "Right" : "Left",
+                                  attrs.after[i] >= attrs.sizes[i] ? attrs.after[i] : attrs.before[i], attrs.sizes[i]);
     TRY(window_init(window, &attrs, images, attrs.sizes + 1, status));
     *pooled = window_output_shape(window, attrs.rank, window->channels);
     if (attrs.sizes[attrs.rank - 1] != 1) {
@@ -123,17 +126,24 @@ void pool_run(Pool *pool, Tensor *result) {
         parallel_for(window->batch * window_out_pixels(window), each_pixel, pool_pixels, pool);
 }
 
+static int expect_shape(const Tensor *tensor, const Shape *shape, const char *what, Status *status) {
+    if (!shape_equal(&tensor->shape, shape))
+        return status_invalid(status, "Expected %s shape to be %s, but got %s", what, SHAPE_TEXT(shape),
+                              SHAPE_TEXT(&tensor->shape));
+    return 0;
+}
+
 static int read_operands(Call *call, const Shape *images, const Shape *pooled, Pool *pool) {
     Tensor **in = call->in;
     switch (pool->pass) {
-    case POOL_AVERAGE_GRAD: pool->gradient = in[1]->data; return check_shape(in[1], pooled, "grad", call->status);
+    case POOL_AVERAGE_GRAD: pool->gradient = in[1]->data; return expect_shape(in[1], pooled, "grad", call->status);
     case POOL_MAX_GRAD:
     case POOL_MAX_GRAD_TO_TIES:
     case POOL_MAX_GRAD_GRAD:
         pool->maxima = in[1]->data;
         pool->gradient = in[2]->data;
-        TRY(check_shape(in[1], pooled, "orig_output", call->status));
-        return check_shape(in[2], pool_scatters(pool->pass) ? pooled : images, "grad", call->status);
+        TRY(expect_shape(in[1], pooled, "orig_output", call->status));
+        return expect_shape(in[2], pool_scatters(pool->pass) ? pooled : images, "grad", call->status);
     default: return 0;
     }
 }
@@ -164,8 +174,8 @@ static int scatter_by_argmax(Call *call) {
     Window window;
     Shape pooled;
     TRY(work_out_window(call, &input->shape, &window, &pooled));
-    TRY(check_shape(gradient, &pooled, "grad", call->status));
-    TRY(check_shape(argmax, &pooled, "argmax", call->status));
+    TRY(expect_shape(gradient, &pooled, "grad", call->status));
+    TRY(expect_shape(argmax, &pooled, "argmax", call->status));
     Tensor *result = call_output(call, 0, &input->shape);
     if (!result)
         return -1;

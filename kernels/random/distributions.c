@@ -112,7 +112,7 @@ static int read_bounds(Call *call, Draw *draw) {
     uint64_t past = element_integer(high, 0);
     bool ordered = low->dtype == DT_UINT64 ? draw->lowest < past : (int64_t)draw->lowest < (int64_t)past;
     if (!ordered && draw->out->count > 0)
-        return call_invalid(call, "Need minval < maxval, but they are %" PRId64 " and %" PRId64, (int64_t)draw->lowest,
+        return call_invalid(call, "Need minval < maxval, got %" PRId64 " >= %" PRId64, (int64_t)draw->lowest,
                             (int64_t)past);
     draw->range = past - draw->lowest;
     return 0;

@@ -1,4 +1,4 @@
-/* Elementwise arithmetic between a sparse tensor and another, sparse or dense. */
+/* Elementwise arithmetic between a sparse tensor and another, sparse or dense, and writing one over a dense one. */
 #include <complex.h>
 
 #include "kernels/array/region.h"
@@ -127,8 +127,12 @@ static int add_grad_cpu(Call *call) {
 /* Where each entry lies in a dense tensor that broadcasts to the sparse one's shape. */
 static const int64_t *dense_positions(Call *call, const Sparse *sparse, const Shape *dense) {
     int64_t *positions = call_scratch(call, sparse->count, sizeof *positions), strides[SHAPE_MAX_RANK] = {0};
-    if (!positions || sparse_check_bounds(sparse, call->status) < 0)
+    if (!positions)
         return NULL;
+    if (sparse_check_bounds(sparse, call->status) < 0) {
+        status_prefix(call->status, "The sparse operand has an invalid index");
+        return NULL;
+    }
     int rank = sparse->shape.rank, missing = rank - dense->rank;
     for (int axis = 0; axis < dense->rank; axis++)
         strides[missing + axis] = dense->dims[axis] == 1 ? 0 : shape_product(dense, axis + 1, dense->rank);
@@ -183,6 +187,39 @@ static int add_to_dense_cpu(Call *call) {
     return scatter_rows(call, out, &(Rows){positions, sparse.count, 1}, sparse.values);
 }
 
+static int to_dense_init(const OpNode *node, void *state, Status *status) {
+    *(bool *)state = attr_bool(node, "validate_indices");
+    return 0;
+}
+
+/* The indices may also be a vector or a scalar, and one value may serve for all. */
+static int to_dense_cpu(Call *call) {
+    const Tensor *indices = call->in[0];
+    if (indices->shape.rank > 2)
+        return tensor_check_rank(indices, 2, "sparse_indices", call->status);
+    Sparse sparse = {indices->shape.rank > 0 ? indices->shape.dims[0] : 1, .values = call->in[2]};
+    int64_t rank = indices->shape.rank > 1 ? indices->shape.dims[1] : 1;
+    if (!shape_equal(&call->in[1]->shape, SHAPE(rank)))
+        return call_invalid(call, "output_shape must be rank 1 with %" PRId64 " sizes, but has shape %s", rank,
+                            SHAPE_TEXT(&call->in[1]->shape));
+    if (sparse.values->shape.rank > 0 && !shape_equal(&sparse.values->shape, SHAPE(sparse.count)))
+        return call_invalid(call, "sparse_values has incorrect shape %s, should be [] or [%" PRId64 "]",
+                            SHAPE_TEXT(&sparse.values->shape), sparse.count);
+    if (call->in[3]->shape.rank > 0)
+        return call_invalid(call, "default_value should be a scalar, but has shape %s",
+                            SHAPE_TEXT(&call->in[3]->shape));
+    TRY(tensor_to_shape(call->in[1], &sparse.shape, call->status));
+    if (!call_output(call, 0, &sparse.shape) || !(sparse.indices = read_integers(call, indices, "sparse_indices")))
+        return -1;
+    if (*(bool *)call->state)
+        TRY(sparse_check_canonical(&sparse, call->status));
+    const int64_t *positions = dense_positions(call, &sparse, &sparse.shape);
+    if (!positions)
+        return -1;
+    tensor_fill(call->out[0], call->in[3]->data);
+    return scatter_rows(call, call->out[0], &(Rows){positions, sparse.count, 1}, sparse.values);
+}
+
 #define TWO_SPARSE "a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64"
 #define EXTREME(formula) \
     TWO_SPARSE " -> output_indices: int64, output_values: T", .types = TYPES_REAL, .variant = COMBINE(formula), \
@@ -204,5 +241,7 @@ OP_TABLE(
     {"SparseDenseCwiseDiv", WITH_DENSE(DIV)},
     {"SparseTensorDenseAdd", "a_indices: Tindices, a_values: T, a_shape: Tindices, b: T -> output: T",
      "Tindices: index", .types = TYPES_NUMBER, .variant = COMBINE(ADD), .cpu = add_to_dense_cpu},
+    {"SparseToDense", "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T -> "
+     "dense: T", "validate_indices: bool = true; Tindices: index", OP_STATE(bool, to_dense_init), .cpu = to_dense_cpu},
 );
 /* clang-format on */

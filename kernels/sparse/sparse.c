@@ -28,20 +28,18 @@ int sparse_read(Call *call, Tensor *const *parts, Sparse *ret) {
     return 0;
 }
 
-static ShapeText entry_text(const Sparse *sparse, int64_t entry) {
-    Shape coordinates = {sparse->shape.rank};
-    copy_coordinates(coordinates.dims, sparse_entry(sparse, entry), coordinates.rank);
-    return shape_format(&coordinates);
+static int bad_entry(const Sparse *sparse, int64_t entry, const char *problem, const char *detail, Status *status) {
+    g_autoptr(GString) text = g_string_new("");
+    for (int axis = 0; axis < sparse->shape.rank; axis++)
+        g_string_append_printf(text, "%s%" PRId64, axis ? "," : "", sparse_entry(sparse, entry)[axis]);
+    return status_invalid(status, "indices[%" PRId64 "] = [%s] is %s%s", entry, text->str, problem, detail);
 }
 
 int sparse_check_bounds(const Sparse *sparse, Status *status) {
     for (int64_t i = 0; i < sparse->count; i++)
         for (int axis = 0; axis < sparse->shape.rank; axis++)
             if ((uint64_t)sparse_entry(sparse, i)[axis] >= (uint64_t)sparse->shape.dims[axis])
-                return status_invalid(status,
-                                      "indices[%" PRId64 "] is out of bounds: %" PRId64
-                                      " is an invalid index for dimension %d of %s",
-                                      i, sparse_entry(sparse, i)[axis], axis, SHAPE_TEXT(&sparse->shape));
+                return bad_entry(sparse, i, "out of bounds: need 0 <= index < ", SHAPE_TEXT(&sparse->shape), status);
     return 0;
 }
 
@@ -50,8 +48,8 @@ int sparse_check_canonical(const Sparse *sparse, Status *status) {
     for (int64_t i = 1; i < sparse->count; i++) {
         int order = compare_coordinates(sparse_entry(sparse, i - 1), sparse_entry(sparse, i), sparse->shape.rank);
         if (order >= 0)
-            return status_invalid(status, "indices[%" PRId64 "] = %s is %s", i, entry_text(sparse, i).text,
-                                  order ? "out of order; tf.sparse.reorder sorts a sparse tensor" : "repeated");
+            return bad_entry(sparse, i, order ? "out of order" : "repeated",
+                             order ? "; tf.sparse.reorder sorts them" : "", status);
     }
     return 0;
 }
