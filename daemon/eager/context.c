@@ -4,6 +4,7 @@
 
 static void context_destroy(Object *object) {
     Context *context = (Context *)object;
+    object_unref(context->job);
     tensor_store_free(context->tensors);
     catalog_free(context->catalog);
     object_unref(context->containers);

@@ -18,6 +18,7 @@ typedef struct Context {
     Containers *containers;
     TensorStore *tensors;
     Catalog *catalog;
+    _Atomic(struct JobMembership *) job; /* NULL without the coordination service. */
 
     GMutex lock;
     View *view;

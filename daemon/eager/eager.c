@@ -1,5 +1,6 @@
 #include "daemon/eager/eager.h"
 
+#include "daemon/coordination/job-membership.h"
 #include "daemon/eager/batch.h"
 #include "daemon/rpc/stream.h"
 
@@ -12,13 +13,41 @@ static DeviceAttributes **own_devices(Context *context, RpcCall *call, size_t *c
     return devices_to_proto(devices, rpc_arena(call), status);
 }
 
-static int create_context(void *contexts, RpcCall *call, const void *request, Status *status) {
+/* A call that is answered once the task has registered with the job's coordination service, if that has one. */
+typedef struct Joining {
+    RpcCall *call;
+    const void *response;
+    Contexts *contexts;
+    Context *created; /* It is closed on failure. */
+} Joining;
+
+static Joining *joining_new(RpcCall *call, const void *response, Contexts *contexts, Context *created) {
+    return g_memdup2(&(Joining){object_ref(call), response, contexts, object_ref(created)}, sizeof(Joining));
+}
+
+static void on_joined(void *context, const Status *status) {
+    g_autofree Joining *joining = context;
+    if (status->code && joining->created)
+        contexts_close(joining->contexts, joining->created, status);
+    if (status->code)
+        rpc_fail(joining->call, status);
+    else
+        rpc_reply(joining->call, joining->response);
+    object_unref(joining->created);
+    object_unref(joining->call);
+}
+
+static int create_context(void *contexts, RpcCall *call, const void *message, Status *status) {
+    const CreateContextRequest *request = message;
     g_autofree char *client = rpc_client(call);
     _unref_ Context *context = contexts_create(contexts, request, client, status);
-    CreateContextResponse response = CREATE_CONTEXT_RESPONSE__INIT;
-    if (!context || !(response.device_attributes = own_devices(context, call, &response.n_device_attributes, status)))
+    CreateContextResponse *response = context ? proto_new(rpc_arena(call), create_context_response, status) : NULL;
+    if (!response ||
+        !(response->device_attributes = own_devices(context, call, &response->n_device_attributes, status)))
         return -1;
-    return rpc_reply(call, &response);
+    context->job = job_membership_start(context->task->job_memberships, request->server_def, on_joined,
+                                        joining_new(call, response, contexts, context));
+    return 0;
 }
 
 static int update_context(void *contexts, RpcCall *call, const void *message, Status *status) {
@@ -26,11 +55,13 @@ static int update_context(void *contexts, RpcCall *call, const void *message, St
     _unref_ Context *context = contexts_use(contexts, request->context_id, status);
     if (!context || context_update(context, request, status) < 0)
         return -1;
-    GetStatusResponse response = GET_STATUS_RESPONSE__INIT;
-    if (request->n_cluster_device_attributes > 0 &&
-        !(response.device_attributes = own_devices(context, call, &response.n_device_attributes, status)))
+    GetStatusResponse *response = proto_new(rpc_arena(call), get_status_response, status);
+    if (!response ||
+        (request->n_cluster_device_attributes > 0 &&
+         !(response->device_attributes = own_devices(context, call, &response->n_device_attributes, status))))
         return -1;
-    return rpc_reply(call, &response);
+    job_membership_renew(context->job, on_joined, joining_new(call, response, contexts, NULL));
+    return 0;
 }
 
 static int keep_alive(void *contexts, RpcCall *call, const void *request, Status *status) {

@@ -56,7 +56,8 @@ static int start_coordination(Daemon *daemon, Status *status) {
     tf_coordination_add(daemon->leader, daemon->server, settings, daemon->task);
     jax_coordination_add(daemon->leader, daemon->server, settings);
     daemon->membership = membership_new(daemon->task, daemon->leader, daemon->server, &daemon->settings);
-    daemon->job_memberships = job_memberships_new(daemon->task, daemon->leader, daemon->server);
+    daemon->task->job_memberships = daemon->job_memberships =
+        job_memberships_new(daemon->task, daemon->leader, daemon->server);
     daemon->control.leader = daemon->leader;
     daemon->control.membership = daemon->membership;
     return leader_restore(daemon->leader, status);

@@ -11,6 +11,7 @@
 #define WORKER_METHOD(name) "/tensorflow.WorkerService/" name
 
 typedef struct Collectives Collectives;
+typedef struct JobMemberships JobMemberships;
 
 typedef struct Task {
     Cluster *cluster; /* A reload replaces it: use task_cluster(). */
@@ -22,7 +23,9 @@ typedef struct Task {
     Peers *peers;
     RequestIds *request_ids;
     GMutex cluster_lock;
-    Collectives *collectives; /* The daemon makes and frees it. */
+    /* The daemon makes and frees these. */
+    Collectives *collectives;
+    JobMemberships *job_memberships;
 } Task;
 
 Task *task_new(Cluster *cluster, const char *job, int index, int n_cpu_devices, double peer_timeout);

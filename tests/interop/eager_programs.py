@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras as keras
+from tensorflow.python.distribute import parameter_server_strategy_v2
+from tensorflow.python.distribute.coordinator import cluster_coordinator
 
 VOCABULARY, WIDTH, BATCH = 40, 4, 16
 
@@ -219,6 +221,39 @@ def failures(addresses, directory):
     pause("kill a ps")
     with pytest.raises((tf.errors.UnavailableError, tf.errors.AbortedError), match="/job:ps/replica:0/task:1"):
         coordinator.schedule(count, (iterator,))
+        coordinator.join()
+
+
+def coordinated(addresses, directory):
+    os.environ["TF_PSS_ENABLE_COORDINATION_SERVICE"] = "1"
+    # A chief waits for two polls after each failure, and a task counts as failed after one time-out.
+    cluster_coordinator._POLL_FREQ_IN_SEC = parameter_server_strategy_v2._HEARTBEAT_TIMEOUT_SECS = 2
+    strategy, coordinator = connect_strategy(addresses)
+    with strategy.scope():
+        weights = [tf.Variable(0.0), tf.Variable(0.0)]
+
+    @tf.function
+    def descend():
+        for weight in weights:
+            weight.assign_sub(0.1 * (weight - 3))
+
+    def run():
+        for weight in weights:
+            weight.assign(0)
+        for _ in range(200):
+            coordinator.schedule(descend)
+        coordinator.join()
+        close(weights, [3, 3])
+
+    run()
+    pause("kill a worker")
+    for _ in range(20):
+        coordinator.schedule(descend)
+    pause("restart it")
+    run()
+    pause("kill a ps")
+    with pytest.raises(cluster_coordinator.PSUnavailableError):
+        coordinator.schedule(descend)
         coordinator.join()
 
 

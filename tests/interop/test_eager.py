@@ -68,3 +68,22 @@ def test_workers_rejoin_and_a_lost_ps_is_raised(tmp_path, ps, worker):
                     wait_until(lambda server=restarted: server.json("context", "list")["contexts"], 60)
         with program.paused_at("kill a ps"):
             cluster.ps[1].kill()
+
+
+@pytest.mark.parametrize(("leader", "other"), [("flowd", "stock-process"), ("stock-process", "flowd")])
+def test_with_the_coordination_service(tmp_path, leader, other):
+    def states():
+        rows = cluster.ps[0].json("task", "list", "--group=tensorflow")["tasks"]
+        return [row["state"] for row in rows if "chief" not in row["task"]]
+
+    cluster = Cluster(tmp_path, ps=[leader, other], worker=["flowd", "flowd"])
+    with cluster, running("coordinated", cluster) as program:
+        with program.paused_at("kill a worker"):
+            assert leader != "flowd" or states() == ["connected"] * 4
+            cluster.worker[1].kill()
+        with program.paused_at("restart it"):
+            restarted = cluster.start("flowd", "worker", 1)
+            wait_until(lambda: restarted.json("context", "list")["contexts"], 60)
+        with program.paused_at("kill a ps"):
+            wait_until(lambda: leader != "flowd" or states() == ["connected"] * 4)
+            cluster.ps[1].kill()
