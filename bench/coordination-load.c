@@ -1,7 +1,15 @@
-/* Plays all the processes of a JAX job against a coordinator, and prints how long each phase took as JSON. */
+/* Plays all the processes of a JAX job against a coordinator, and prints how long each phase took as JSON.
+ *
+ * Each process has a connection of its own, as in a real job. Those are bare sockets under gRPC's least stack: with
+ * ordinary channels this program would need more of the processor than either server. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
+#include <grpc/grpc_posix.h>
 #include <grpc/grpc_security.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 
 #include "common/macros.h"
@@ -26,6 +34,22 @@ typedef struct Process {
 static grpc_completion_queue *queue;
 static Process *processes;
 static int n_processes;
+static struct sockaddr_in coordinator;
+
+static grpc_channel *connect_to_coordinator(void) {
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(fd, (struct sockaddr *)&coordinator, sizeof coordinator) < 0)
+        g_error("Cannot connect: %s", g_strerror(errno));
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    grpc_arg options[] = {{GRPC_ARG_INTEGER, GRPC_ARG_MINIMAL_STACK, {.integer = 1}},
+                          {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_CHANNELZ, {.integer = 0}},
+                          {GRPC_ARG_INTEGER, GRPC_ARG_HTTP2_BDP_PROBE, {.integer = 0}}};
+    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
+    grpc_channel *channel = grpc_channel_create_from_fd("localhost", fd, plaintext, &(grpc_channel_args){3, options});
+    grpc_channel_credentials_release(plaintext);
+    return channel;
+}
 
 static void send_request(Process *process, const char *path, const ProtobufCMessage *request) {
     grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(request));
@@ -37,7 +61,7 @@ static void send_request(Process *process, const char *path, const ProtobufCMess
     grpc_metadata_array_init(&process->headers);
     grpc_metadata_array_init(&process->trailers);
     grpc_op ops[] = {
-        {GRPC_OP_SEND_INITIAL_METADATA, GRPC_INITIAL_METADATA_WAIT_FOR_READY},
+        {GRPC_OP_SEND_INITIAL_METADATA},
         {GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = payload},
         {GRPC_OP_SEND_CLOSE_FROM_CLIENT},
         {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata.recv_initial_metadata = &process->headers},
@@ -100,10 +124,11 @@ static void get(Process *process, const char *key) {
     send_request(process, SERVICE "GetKeyValue", &request.base);
 }
 
-/* Register, insert a key, get the next process's, and pass a barrier. */
+/* Connect, register, insert a key, get the next process's, and pass a barrier. */
 static void start_up(Process *process) {
     g_autofree char *key = g_strdup_printf("address/%d", (process->id + (process->n_answered == 2)) % n_processes);
     if (process->n_answered == 0) {
+        process->channel = connect_to_coordinator();
         JaxRegisterRequest request = JAX_REGISTER_REQUEST__INIT;
         request.task = process->id;
         request.incarnation = process->caller.task_incarnation;
@@ -141,27 +166,24 @@ static double time_phase(void (*call)(Process *process), int n_calls) {
 }
 
 int main(int argc, char **argv) {
-    guint64 count;
-    if (argc != 3 || !g_ascii_string_to_unsigned(argv[2], 10, 1, 100000, &count, NULL)) {
-        fputs("Usage: coordination-load HOST:PORT PROCESSES\n", stderr);
+    guint64 port, count;
+    if (argc != 3 || !g_ascii_string_to_unsigned(argv[1], 10, 1, UINT16_MAX, &port, NULL) ||
+        !g_ascii_string_to_unsigned(argv[2], 10, 1, 100000, &count, NULL)) {
+        fputs("Usage: coordination-load LOOPBACK_PORT PROCESSES\n", stderr);
         return 2;
     }
     grpc_init();
     queue = grpc_completion_queue_create_for_next(NULL);
     n_processes = (int)count;
     processes = g_new(Process, n_processes);
-    grpc_channel_credentials *plaintext = grpc_insecure_credentials_create();
-    /* A connection for each process, as in a real job. */
-    grpc_arg options[] = {{GRPC_ARG_INTEGER, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, {.integer = 1}},
-                          {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_HTTP_PROXY, {.integer = 0}}};
+    coordinator = (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     for (int i = 0; i < n_processes; i++) {
-        grpc_channel *channel = grpc_channel_create(argv[1], plaintext, &(grpc_channel_args){2, options});
-        processes[i] = (Process){i, channel, JAX_CALLER__INIT};
+        processes[i] = (Process){i, NULL, JAX_CALLER__INIT};
         processes[i].caller.task_incarnation = i + 1;
     }
     double startup = time_phase(start_up, 4);
     int n_calls = 2 * MAX(KEY_VALUE_PAIRS / n_processes, 1);
     double rate = n_calls * n_processes / time_phase(insert_or_get, n_calls);
-    printf("{\"startup_seconds\": %.3f, \"calls_per_second\": %.0f}\n", startup, rate);
+    printf("{\"startup_seconds\": %.4f, \"calls_per_second\": %.0f}\n", startup, rate);
     return 0;
 }

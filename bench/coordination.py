@@ -1,6 +1,7 @@
 """Times flowd beside JAX's own coordination service: python -m bench.coordination [PROCESSES...]
 
-It needs JAX and build/bench/coordination-load, which `make` builds.
+It needs JAX and build/bench/coordination-load, which `make` builds. Each round starts each server afresh, and the two
+take turns to go first. A figure is the median of the rounds. CPU time is the server's, during the load.
 """
 
 import json
@@ -9,12 +10,14 @@ import pathlib
 import re
 import resource
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
 BUILD = pathlib.Path(os.environ.get("FLOWD_BUILD_DIR", pathlib.Path(__file__).parents[1] / "build"))
+ROUNDS = 3
 
 STOCK_SERVICE = """
 import signal, sys
@@ -40,7 +43,12 @@ def await_port(server: subprocess.Popen[bytes], port: int) -> None:
     sys.exit("The server did not start")
 
 
-def measure(kind: str, count: int) -> str:
+def cpu_seconds(pid: int) -> float:
+    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(kind: str, count: int) -> list[float]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = f"127.0.0.1:{port}"
@@ -50,21 +58,28 @@ def measure(kind: str, count: int) -> str:
     ):
         try:
             await_port(server, port)
-            load = [str(BUILD / "bench/coordination-load"), f"ipv4:{address}", str(count)]
+            load = [str(BUILD / "bench/coordination-load"), str(port), str(count)]
+            before = cpu_seconds(server.pid)
             result = json.loads(subprocess.check_output(load))
+            cpu = cpu_seconds(server.pid) - before
             peak = int(re.findall(r"VmHWM:\s*(\d+)", pathlib.Path(f"/proc/{server.pid}/status").read_text())[0])
         finally:
             server.kill()
-    return f"| {count} | {kind} | {result['startup_seconds']} | {result['calls_per_second']} | {peak // 1024} |"
+    return [result["startup_seconds"], result["calls_per_second"], cpu, peak / 1024]
 
 
 def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print("| Processes | Server | Start-up, s | Key calls a second | Peak MiB |\n|---|---|---|---|---|")
+    print("| Processes | Server | Start-up, s | Key calls a second | CPU, s | Peak MiB |\n|---|---|---|---|---|---|")
     for count in map(int, sys.argv[1:] or ["100", "1000", "10000"]):
-        for kind in "flowd", "stock":
-            print(measure(kind, count), flush=True)
+        samples: dict[str, list[list[float]]] = {"stock": [], "flowd": []}
+        for number in range(ROUNDS):
+            for kind in sorted(samples, reverse=number % 2 == 0):
+                samples[kind].append(measure(kind, count))
+        for kind, rounds in samples.items():
+            startup, rate, cpu, peak = map(statistics.median, zip(*rounds, strict=True))
+            print(f"| {count} | {kind} | {startup:.3g} | {rate:.0f} | {cpu:.2f} | {peak:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

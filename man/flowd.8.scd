@@ -162,7 +162,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	is ps-0, else chief-0, else worker-0, else the first task of the first job by name.
 
 *--jax-processes* _N_
-	Coordinate a JAX job of _N_ processes. See *COORDINATION*.
+	Coordinate a JAX job of _N_ processes. See *COORDINATION*. From 1000 up, the
+	task is tuned for many small connections, and takes in large tensors more slowly.
 
 *--coordinated-jobs* _JOBS_
 	The jobs of the cluster whose tasks make up a TensorFlow job that has this

@@ -165,6 +165,12 @@ static const void *respond_with_alive(LeaderCall *call, const Reply *answer, Sta
 
 #define METHOD(name, ...) LEADER_METHOD("/xla.coordination.CoordinationService/" name, __VA_ARGS__)
 
+static const RpcMethod frequent_methods[] = {
+    METHOD("InsertKeyValue", jax_insert_request, insert),
+    METHOD("GetKeyValue", jax_key_request, with_key, respond_with_value, start_get),
+    {0},
+};
+
 static const RpcMethod methods[] = {
     METHOD("RegisterTask", jax_register_request, register_task, respond_with_incarnation),
     METHOD("Heartbeat", jax_heartbeat_request, heartbeat, respond_with_incarnation),
@@ -172,9 +178,7 @@ static const RpcMethod methods[] = {
     METHOD("ShutdownTask", jax_task_request, shutdown_task),
     METHOD("ReportErrorToService", jax_error_to_service, report_error),
     METHOD("WatchTasks", jax_watch_request, watch_tasks, respond_with_states),
-    METHOD("InsertKeyValue", jax_insert_request, insert),
     METHOD("IncrementKeyValue", jax_increment_request, increment, respond_with_value),
-    METHOD("GetKeyValue", jax_key_request, with_key, respond_with_value, start_get),
     METHOD("TryGetKeyValue", jax_key_request, with_key, respond_with_value, start_try_get),
     METHOD("GetKeyValueDir", jax_key_request, with_key, respond_with_entries, start_list),
     METHOD("DeleteKeyValue", jax_key_request, with_key, NULL, start_delete),
@@ -202,5 +206,6 @@ void jax_coordination_add(Leader *leader, RpcServer *server, const CoordinationS
     JaxFront *jax = g_new(JaxFront, 1);
     *jax = (JaxFront){{JAX_GROUP, policy, roster}, (int)settings->jax_processes};
     leader_add(leader, &jax->front);
+    (settings->jax_processes ? rpc_server_add_service : rpc_server_add_rare_service)(server, frequent_methods, jax);
     rpc_server_add_rare_service(server, methods, jax);
 }

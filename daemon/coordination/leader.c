@@ -180,7 +180,8 @@ static void on_answer(Waiter *waiter, const Reply *answer) {
     call->answered = true;
     if (answer->error) {
         status_copy(&call->error, answer->error);
-        /* Without details, a registering agent tries again, as it should while flowd restarts. */
+        /* Without details, a registering agent tries again, as it should while flowd restarts or takes other tasks. */
+        call->may_try_again |= waiter->is_newcomer && answer->error->code == STATUS_UNAVAILABLE;
         if (!call->front->leader->refusal.code && !call->may_try_again)
             call->details = error_details(call, answer);
     } else if (method->respond) {
@@ -274,9 +275,12 @@ static int restore_record(void *leader, const char *group, const char *name, GBy
                                                                   : 0;
 }
 
-int leader_restore(Leader *leader, Status *status) {
+int leader_restore(Leader *leader, bool expects_changes, Status *status) {
     LEADER_LOCKED(leader);
-    return leader->store ? store_load(leader->store, restore_record, leader, status) : 0;
+    if (!leader->store)
+        return 0;
+    TRY(store_load(leader->store, restore_record, leader, status));
+    return expects_changes ? store_prepare(leader->store, status) : 0;
 }
 
 void leader_stop(Leader *leader, const Status *reason) {

@@ -74,8 +74,9 @@ static inline const LeaderMethod *leader_method(const LeaderCall *call) {
 Leader *leader_new(const char *state_dir);
 /* Takes `front`. */
 void leader_add(Leader *leader, Front *front);
-/* Brings back the saved state, if there is any. Needs the timers. */
-int leader_restore(Leader *leader, Status *status);
+/* Brings back the saved state, if there is any. Needs the timers. If it `expects_changes`, it makes the file now, so
+ * that the first call need not wait for the disk. */
+int leader_restore(Leader *leader, bool expects_changes, Status *status);
 /* Fails the waiting calls and all later ones. The last commit ends with the side threads. */
 void leader_stop(Leader *leader, const Status *reason);
 /* Whether leader_free() would take a noticeable time. */

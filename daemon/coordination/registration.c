@@ -116,6 +116,11 @@ bool newcomer_takes_over(Group *group, int task) {
     return true;
 }
 
+/* It may have kept a replacement waiting. */
+static void on_newcomer_gone(Group *group, void *unused) {
+    group_expect(group, group->now);
+}
+
 int group_register(Group *group, int task, uint64_t incarnation, bool recoverable, int64_t deadline, Waiter *waiter,
                    Status *status) {
     Member *member = &group->members[task];
@@ -136,6 +141,7 @@ int group_register(Group *group, int task, uint64_t incarnation, bool recoverabl
     member->newcomer.since = group->now;
     member->newcomer.deadline = deadline;
     waiter->is_newcomer = true;
+    waiter->withdrawn = on_newcomer_gone;
     group_hold(group, waiter, &member->newcomer.call);
     if (!admit_as_generation(group) && may_join(group, member))
         admit(group, task);
@@ -175,5 +181,6 @@ void newcomers_expire(Group *group) {
             group_note(group, "%s", timeout.message);
         }
         group_answer_all(group, &member->newcomer.call, &(Reply){&timeout});
+        on_newcomer_gone(group, NULL);
     }
 }

@@ -188,6 +188,14 @@ static int commit(Store *store, const GArray *changes, Status *status) {
     return run(store, store->statements[COMMIT], status);
 }
 
+int store_prepare(Store *store, Status *status) {
+    /* The first write to a new log waits for the disk too. */
+    if (store->db || (create(store, status) == 0 &&
+                      execute(store, "PRAGMA user_version = " G_STRINGIFY(STORE_SCHEMA_VERSION), status) == 0))
+        return 0;
+    return status_prefix(status, "Cannot write %s", store->path);
+}
+
 int store_commit(Store *store, const GArray *changes, Status *status) {
     return commit(store, changes, status) < 0 ? status_prefix(status, "Cannot write %s", store->path) : 0;
 }

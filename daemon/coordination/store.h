@@ -24,5 +24,7 @@ void store_free(Store *store);
 typedef int (*RecordVisitor)(void *context, const char *group, const char *name, GBytes *value, Status *status);
 /* If there is a file, checks it and visits its records, in order. A file that fails is left as it is. */
 int store_load(Store *store, RecordVisitor visit, void *context, Status *status);
+/* Makes the file, unless it is open already. */
+int store_prepare(Store *store, Status *status);
 /* All or nothing. The first commit makes the file. */
 int store_commit(Store *store, const GArray *changes, Status *status);

@@ -14,6 +14,7 @@
 #define JUDGING_THREADS 8
 #define RESERVED_DESCRIPTORS 128
 #define ACCEPT_PAUSE_US 100000
+#define CROWD_PAUSE_US 100000
 
 /* gRPC closes a connection without telling us. A descriptor whose socket cookie has changed was closed. */
 typedef struct OpenSocket {
@@ -37,6 +38,7 @@ struct Listener {
     GCond judged;
     SocketCount admitted, refused;
     int n_unjudged;
+    int64_t admitted_at;
 };
 
 typedef struct Arrival {
@@ -87,6 +89,8 @@ static void judge(void *item, void *context) {
         status_set(&refusal, STATUS_RESOURCE_EXHAUSTED, "flowd already has %zu connections", listener->admitted.limit);
     bool keep =
         !refusal.code || (refusal.code == STATUS_PERMISSION_DENIED && count_socket(&listener->refused, arrival->fd));
+    if (!refusal.code)
+        listener->admitted_at = g_get_monotonic_time();
     g_mutex_unlock(&listener->lock);
 
     if (!refusal.code)
@@ -104,8 +108,17 @@ static void judge(void *item, void *context) {
     g_cond_signal(&listener->judged);
 }
 
+/* When a large job connects all at once, the kernel's queue holds the rest. A flood of strangers earns no such pause.
+ */
+static void let_judges_catch_up(Listener *listener) {
+    LOCKED(&listener->lock);
+    if (listener->n_unjudged >= MAX_UNJUDGED / 2)
+        g_cond_wait_until(&listener->judged, &listener->lock, listener->admitted_at + CROWD_PAUSE_US);
+}
+
 static int on_connection(sd_event_source *source, int fd, uint32_t events, void *context) {
     Listener *listener = context;
+    let_judges_catch_up(listener);
     Arrival arrival = {0};
     socklen_t size = sizeof arrival.peer;
     if ((arrival.fd = accept4(fd, &arrival.peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC)) < 0) {

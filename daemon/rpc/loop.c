@@ -1,5 +1,7 @@
 #include "daemon/rpc/loop.h"
 
+#include <absl/base/options.h>
+#include <dlfcn.h>
 #include <malloc.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -114,12 +116,30 @@ static void start_thread(void) {
     g_thread_unref(g_thread_new("flowd-rpc", handle_events, NULL));
 }
 
-void rpc_loop_start(void) {
+/* Debian builds Abseil with its deadlock detector on, which puts every lock of gRPC's in one graph behind one spin
+ * lock. The switch is a C++ function. */
+static void stop_detecting_deadlocks(void) {
+    const char *release = G_STRINGIFY(ABSL_OPTION_INLINE_NAMESPACE_NAME);
+    g_autofree char *symbol = g_strdup_printf("_ZN4absl%zu%s29SetMutexDeadlockDetectionModeENS0_15OnDeadlockCycleE",
+                                              strlen(release), release);
+    void (*set_mode)(int mode) = dlsym(RTLD_DEFAULT, symbol);
+    if (set_mode)
+        set_mode(0);
+}
+
+void rpc_loop_start(RpcTraffic traffic) {
     /* gRPC mallocs its read buffers, and by default each large message would fault their pages in afresh. */
     mallopt(M_TRIM_THRESHOLD, MALLOC_KEEP_BYTES);
     mallopt(M_MMAP_THRESHOLD, MALLOC_KEEP_BYTES);
+    if (traffic == RPC_CROWD) {
+        /* A thread that takes over must find the memory that the calls of the last one have freed. */
+        mallopt(M_ARENA_MAX, 1);
+        /* Or each connection holds a read buffer of 8 KiB. */
+        g_setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", FALSE);
+    }
     /* Admission resolves names through the C library, and calls to peers must agree with it. */
     g_setenv("GRPC_DNS_RESOLVER", "native", TRUE);
+    stop_detecting_deadlocks();
     grpc_init();
     loop.queue = grpc_completion_queue_create_for_next(NULL);
     start_thread();

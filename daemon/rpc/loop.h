@@ -21,8 +21,11 @@ typedef struct RpcEvent {
     void (*handle)(struct RpcEvent *event, bool ok);
 } RpcEvent;
 
+/* What gRPC is tuned for: a few connections that carry tensors, or thousands that carry little. */
+typedef enum RpcTraffic { RPC_TENSORS, RPC_CROWD } RpcTraffic;
+
 /* Needs the timers. */
-void rpc_loop_start(void);
+void rpc_loop_start(RpcTraffic traffic);
 /* The one listener is called on the timer thread, soon after there have been events. */
 typedef void (*RpcActivityListener)(void *context);
 void rpc_loop_on_activity(RpcActivityListener listener, void *context);

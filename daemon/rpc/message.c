@@ -237,6 +237,8 @@ static void message_memory_destroy(Object *object) {
 
 MessageMemory *message_memory_new(void) {
     MessageMemory *memory = g_new(MessageMemory, 1);
-    *memory = (MessageMemory){{1, message_memory_destroy}};
+    memory->object = (Object){1, message_memory_destroy};
+    memory->arena =
+        (Arena){.next = (char *)memory->first_block, (char *)memory->first_block + sizeof memory->first_block};
     return memory;
 }

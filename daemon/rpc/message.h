@@ -15,6 +15,7 @@
 typedef struct MessageMemory {
     Object object;
     Arena arena;
+    max_align_t first_block[16]; /* Enough for a small call, of which thousands may be waiting. */
 } MessageMemory;
 
 MessageMemory *message_memory_new(void);

@@ -17,6 +17,7 @@
 /* Clients accept 8 KiB of metadata, and a byte can take three there. */
 #define STATUS_MESSAGE_MAX 2500
 #define REFUSED_CONNECTION_MS 5000
+#define CROWD_READ_BYTES 512
 #define HANDSHAKE_MS 10000
 
 typedef struct Endpoint {
@@ -298,19 +299,13 @@ static void on_received(RpcEvent *event, bool ok) {
     rpc_dispatch(container_of(event, RpcCall, received));
 }
 
-static bool receive_rare(RpcCall *call) {
+static const Endpoint *find_rare(const RpcCall *call) {
     const RpcServer *server = call->endpoint->server;
+    if (call->endpoint->method || call->endpoint->grpc != server->admitted)
+        return NULL;
     g_autofree char *path =
         g_strndup((const char *)GRPC_SLICE_START_PTR(call->details.method), GRPC_SLICE_LENGTH(call->details.method));
-    const Endpoint *rare =
-        call->endpoint->grpc == server->admitted && path ? g_hash_table_lookup(server->by_path, path) : NULL;
-    if (!rare)
-        return false;
-    call->endpoint = rare;
-    grpc_op op = {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->payload};
-    if (grpc_call_start_batch(call->grpc, &op, 1, &call->received, NULL) != GRPC_CALL_OK)
-        object_unref(call);
-    return true;
+    return g_hash_table_lookup(server->by_path, path ?: "");
 }
 
 static void on_arrived(RpcEvent *event, bool ok) {
@@ -320,15 +315,20 @@ static void on_arrived(RpcEvent *event, bool ok) {
         return;
     }
     await_call(call->endpoint);
+    const Endpoint *rare = find_rare(call);
+    call->endpoint = rare ?: call->endpoint;
     const RpcMethod *method = call->endpoint->method;
-    if (method && method->serve_stream) {
+    grpc_op receive = {GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->payload};
+    if (!method) {
+        handle_unmatched(call);
+    } else if (method->serve_stream) {
         g_autofree char *client = rpc_client(call);
         method->serve_stream(call->grpc, method, call->endpoint->service, client);
         object_unref(call);
-    } else if (method) {
+    } else if (!rare) {
         rpc_dispatch(call);
-    } else if (!receive_rare(call)) {
-        handle_unmatched(call);
+    } else if (grpc_call_start_batch(call->grpc, &receive, 1, &call->received, NULL) != GRPC_CALL_OK) {
+        object_unref(call);
     }
 }
 
@@ -412,13 +412,16 @@ static void on_stopped(RpcEvent *event, bool ok) {
     g_cond_signal(&server->changed);
 }
 
-RpcServer *rpc_server_new(void) {
+RpcServer *rpc_server_new(RpcTraffic traffic) {
     grpc_arg for_admitted[] = {
         RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
         RPC_INTEGER_ARG(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
         RPC_INTEGER_ARG(GRPC_ARG_ALLOW_REUSEPORT, 0),
         RPC_INTEGER_ARG(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, HANDSHAKE_MS),
+        RPC_INTEGER_ARG(GRPC_ARG_HTTP2_BDP_PROBE, traffic == RPC_TENSORS),
+        RPC_INTEGER_ARG(GRPC_ARG_TCP_READ_CHUNK_SIZE,
+                        traffic == RPC_TENSORS ? GRPC_TCP_DEFAULT_READ_SLICE_SIZE : CROWD_READ_BYTES),
     };
     grpc_arg for_refused[] = {
         RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 1024),

@@ -24,10 +24,10 @@ typedef struct RpcMethod {
     void (*serve_stream)(grpc_call *stream, const struct RpcMethod *method, void *service, const char *client);
 } RpcMethod;
 
-RpcServer *rpc_server_new(void);
+RpcServer *rpc_server_new(RpcTraffic traffic);
 /* `methods` ends with an empty row. */
 void rpc_server_add_service(RpcServer *server, const RpcMethod *methods, void *service);
-/* The same for unary methods that are not on the path of a step. gRPC keeps a table of the others in every connection,
+/* The same for methods that are not on the path of a step. gRPC keeps a table of the others in every connection,
  * at 180 bytes a method, whereas these cost an extra event in each call. */
 void rpc_server_add_rare_service(RpcServer *server, const RpcMethod *methods, void *service);
 /* NULL if there is none. */

@@ -16,6 +16,7 @@
 #include "kernels/strings/print.h"
 
 #define STOP_WITHIN_US 1500000
+#define CROWD_PROCESSES 1000
 
 static void log_printed(const char *node, const char *line) {
     log_info("Printed by %s: %s", node, line);
@@ -60,14 +61,15 @@ static int start_coordination(Daemon *daemon, Status *status) {
         job_memberships_new(daemon->task, daemon->leader, daemon->server);
     daemon->control.leader = daemon->leader;
     daemon->control.membership = daemon->membership;
-    return leader_restore(daemon->leader, status);
+    return leader_restore(daemon->leader, settings->jax_processes > 0, status);
 }
 
 static int start_services(Daemon *daemon, Status *status) {
     const Settings *settings = &daemon->settings;
     timers_start();
     workers_start((int)settings->threads);
-    rpc_loop_start();
+    RpcTraffic traffic = settings->coordination.jax_processes >= CROWD_PROCESSES ? RPC_CROWD : RPC_TENSORS;
+    rpc_loop_start(traffic);
     daemon->task = task_new(settings->cluster, settings->job, settings->self->index, (int)settings->cpu_devices,
                             settings->peer_timeout);
     peers_set_tls(daemon->task->peers, daemon->tls);
@@ -78,11 +80,13 @@ static int start_services(Daemon *daemon, Status *status) {
     daemon->control =
         (Control){daemon->task,          daemon->master,         daemon->worker.sessions, daemon->contexts,
                   daemon->sockets.names, (int)settings->threads, g_get_monotonic_time()};
-    daemon->server = rpc_server_new();
-    rpc_server_add_service(daemon->server, master_methods, daemon->master);
-    rpc_server_add_service(daemon->server, worker_methods, &daemon->worker);
-    rpc_server_add_service(daemon->server, eager_methods, daemon->contexts);
-    rpc_server_add_service(daemon->server, collective_methods, daemon->task->collectives);
+    daemon->server = rpc_server_new(traffic);
+    typeof(rpc_server_add_service) *add_for_steps =
+        traffic == RPC_CROWD ? rpc_server_add_rare_service : rpc_server_add_service;
+    add_for_steps(daemon->server, master_methods, daemon->master);
+    add_for_steps(daemon->server, worker_methods, &daemon->worker);
+    add_for_steps(daemon->server, eager_methods, daemon->contexts);
+    add_for_steps(daemon->server, collective_methods, daemon->task->collectives);
     rpc_server_add_rare_service(daemon->server, control_methods, &daemon->control);
     TRY(start_coordination(daemon, status));
     daemon->health = health_new(daemon->server);

@@ -9,7 +9,9 @@ import subprocess
 import grpc
 import pytest
 import wire
+from clusters import Cluster
 from harness import BUILD, Flowd, free_port, wait_until
+from tensorflow.core.protobuf import tensorflow_server_pb2
 from wire import field
 
 
@@ -178,6 +180,48 @@ def test_recoverable_tasks_after_a_restart(tmp_path):
         assert not wait_for_result(replacement, 0.3)
         client.beat(0, 1)
         assert wait_for_result(replacement, 10)
+
+
+def test_contexts_lead_and_join_a_job(tmp_path):
+    def create(server, job, index, context_id, **config):
+        described = tensorflow_server_pb2.ServerDef(job_name=job, task_index=index)
+        for name, addresses in cluster.addresses.items():
+            described.cluster.job.add(name=name, tasks=dict(enumerate(addresses)))
+        wanted = {"service_type": "standalone", "service_leader": "/job:ps/task:0", "enable_health_check": True}
+        coordination = described.default_session_config.experimental.coordination_config
+        coordination.CopyFrom(type(coordination)(**{**wanted, **config}))
+        return call(server, "CreateContext", field(1, described), fixed(7, context_id))
+
+    def call(server, method, *fields):
+        with wire.Service(server.address, "tensorflow.eager.EagerService") as eager:
+            return eager.error(method, *fields)
+
+    def states():
+        return [row["state"] for row in ps.json("task", "list", "--group=tensorflow")["tasks"]]
+
+    with (
+        Cluster(tmp_path, ps=["flowd"], worker=["flowd", "flowd"]) as cluster,
+        Client(ps := cluster.ps[0]) as client,
+    ):
+        first, second = cluster.worker
+        tasks = [(first, "worker", 0), (ps, "ps", 0), (second, "worker", 1)]  # One comes before the leader.
+        assert "no task with index 4" in create(first, "worker", 0, 9, service_leader="/job:ps/task:4")[1]
+        assert "coordinated_job_list" in create(first, "worker", 0, 9, coordinated_job_list=[{"name": "ps"}])[1]
+        assert not first.json("context", "list")["contexts"]
+        for run in 1, 2:
+            assert [create(*member, run)[0] for member in tasks] == ["OK"] * 3
+            assert states() == ["connected"] * 3 and client.put("once", "a run")[0] == "OK"
+            if run == 1:
+                for server, *_ in tasks:
+                    call(server, "CloseContext", fixed(1, run))
+                wait_until(lambda: states() == ["disconnected"] * 3)
+
+        second.process.terminate()
+        wait_until(lambda: "task:1 reported: /job:worker/replica:0/task:1 is shutting down" in first.log.read_text())
+        assert states() == ["connected", "connected", "failed"]
+        ps.ctl("task", "reset", "--group=tensorflow", "worker-1")
+        assert call(first, "UpdateContext", fixed(3, 2), fixed(4, 1))[0] == "OK"
+        assert states() == ["connected", "connected", "disconnected"]
 
 
 def test_the_log_of_a_deleted_state_file_is_not_replayed(tmp_path):

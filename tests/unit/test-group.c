@@ -313,7 +313,8 @@ static void do_withdraw(int task) {
 
 static void do_pass_time(int unused) {
     group_set_time(group, now += pick(20));
-    group_expire(group);
+    if (now >= group_due(group))
+        group_expire(group);
     EACH (task, N_TASKS)
         if (model.tasks[task].state == MEMBER_CONNECTED && now - model.tasks[task].heard > HEARTBEAT_TIMEOUT)
             model_fail(task, STATUS_UNAVAILABLE);
@@ -436,4 +437,80 @@ START_TEST(ignores_the_records_of_another_roster) {
     tear_down();
 }
 
-UNIT_MAIN("group", agrees_with_a_model, refuses_what_passes_a_limit, ignores_the_records_of_another_roster)
+static void start_standing_group(void) {
+    GroupPolicy policy = {HEARTBEAT_TIMEOUT, .limits = group_default_limits, .standing = true};
+    group = group_new(g_strsplit("t0 t1", " ", 0), &policy, &(GroupHooks){NULL, new_incarnation, save, erase}, now);
+    g_tree_foreach(disk, restore, NULL);
+}
+
+/* Returns the sum, or -1 if the request is refused. */
+static int64_t increment_once(int64_t number, const GArray *open) {
+    STATUS(status);
+    Call *call = call_new(GET, 0, 0);
+    int recalled =
+        group_recall(group, &(Request){0, 1, number, (int64_t *)open->data, open->len}, &call->waiter, &status);
+    if (recalled)
+        return recalled < 0 ? -1 : call->number;
+    GBytes *sum = group_increment(group, "n", 1, &status);
+    group_add_receipt(group, 0, number, &(Reply){.value = sum});
+    return number_in(sum);
+}
+
+/* Requests are sent in any order and any number of times, across restarts, until their answers get through. */
+START_TEST(a_repeated_change_happens_once) {
+    enum { N_REQUESTS = 2000, FIRST_NUMBER = 1000 };
+    static int64_t sums[N_REQUESTS];
+    dice = g_rand_new_with_seed(1);
+    set_up();
+    start_standing_group();
+    g_autoptr(GArray) open = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    for (int64_t next = FIRST_NUMBER; next < FIRST_NUMBER + N_REQUESTS || open->len;) {
+        for (; next < FIRST_NUMBER + N_REQUESTS && open->len < 5; next++)
+            g_array_append_val(open, next);
+        int place = pick((int)open->len);
+        int64_t number = g_array_index(open, int64_t, place), *first = &sums[number - FIRST_NUMBER];
+        g_autoptr(GArray) earlier = g_array_set_size(g_array_copy(open), place);
+        int64_t sum = increment_once(number, earlier);
+        g_assert_true(sum > 0 && sum == (*first = *first ?: sum));
+        if (pick(2))
+            g_array_remove_index(open, place);
+        if (pick(10) == 0) {
+            stop_group();
+            start_standing_group();
+        }
+    }
+    ck_assert_int_eq(increment_once(FIRST_NUMBER + N_REQUESTS, open), N_REQUESTS + 1);
+    ck_assert_int_eq(increment_once(FIRST_NUMBER, open), -1);
+    ck_assert_int_eq(g_tree_nnodes(disk), 3); /* The generation, the key and one receipt. */
+    tear_down();
+    g_rand_free(dice);
+}
+
+START_TEST(a_barriers_outcome_waits_for_a_caller_that_was_cut_off) {
+    STATUS(status);
+    set_up();
+    start_standing_group();
+    group_set_time(group, now = 5);
+    assert_ok(group_barrier(group, &(BarrierCall){"b", .timeout = 50, 0, .request = 7},
+                            &call_new(BARRIER, 0, 0)->waiter, &status),
+              &status);
+    stop_group();
+    now = 9;
+    start_standing_group();
+    for (int64_t request = 1; request <= 2; request++) /* It passes, and opens the next round. */
+        assert_ok(group_barrier(group, &(BarrierCall){"b", .timeout = 50, 1, .request = request},
+                                &call_new(BARRIER, 0, 1)->waiter, &status),
+                  &status);
+    g_autoptr(GPtrArray) rounds = group_rounds(group);
+    const Arrival *arrivals = (Arrival *)((Round *)rounds->pdata[1])->arrivals->data;
+    ck_assert(arrivals[0].at == 5 && arrivals[1].at == 9);
+    stop_group();
+    start_standing_group();
+    Call *again = call_new(BARRIER, 0, 0);
+    ck_assert_int_eq(group_recall(group, &(Request){0, 1, 7}, &again->waiter, &status), 1);
+    ck_assert(again->code == STATUS_OK && again->number == 0);
+    tear_down();
+}
+
+UNIT_MAIN("group", agrees_with_a_model, refuses_what_passes_a_limit, ignores_the_records_of_another_roster,
+          a_repeated_change_happens_once, a_barriers_outcome_waits_for_a_caller_that_was_cut_off)
