@@ -38,6 +38,21 @@ def while_loop() -> Step:
     return Step(total, {x: normal()})
 
 
+def many_nodes(count: int) -> Callable[[], Step]:
+    """Each reads the one before it and an earlier one. They are imported, since making them in Python takes long."""
+
+    def build() -> Step:
+        x, definition = tf.placeholder(tf.float32, [8]), tf.GraphDef()
+        definition.node.add(name="n0", op="Placeholder").attr["dtype"].type = tf.float32.as_datatype_enum
+        for number, other in enumerate(np.random.default_rng(0).integers(range(1, count)), 1):
+            op = ["Maximum", "Sub", "Minimum"][number % 3]
+            node = definition.node.add(name=f"n{number}", op=op, input=[f"n{number - 1}", f"n{other}"])
+            node.attr["T"].type = tf.float32.as_datatype_enum
+        return Step(tf.import_graph_def(definition, {"n0": x}, [f"n{count - 1}:0"])[0], {x: normal(8)})
+
+    return build
+
+
 def large_feed() -> Step:
     x = tf.placeholder(tf.float32, [LARGE_FLOATS])
     return Step(x[-8:], {x: normal(LARGE_FLOATS)})
@@ -97,6 +112,11 @@ def odd_mlp() -> Step:
 def mlp_of_any_batch() -> Step:
     x = tf.placeholder(tf.float32, [None, 784])
     return classifier_step({x: normal(128, 784)}, x, 512, 256)
+
+
+def mlp_inference() -> Step:
+    x = tf.placeholder(tf.float32, [16, 784])
+    return Step(dense(tf.nn.relu(dense(tf.nn.relu(dense(x, 512)), 256)), 10), {x: normal(*x.shape)})
 
 
 def cnn() -> Step:
@@ -168,6 +188,14 @@ def on_parameter_server(build: Callable[[], Step]) -> Callable[[], Step]:
             return build()
 
     return build_there
+
+
+def remote_add() -> Step:
+    with tf.device("/job:worker"):
+        values = tf.Variable(tf.random.stateless_uniform([16_000_000], [0, 0]))
+    with tf.device("/job:ps"):
+        total = tf.Variable(tf.zeros(values.shape))
+        return Step(total.assign_add(values)[-8:])
 
 
 def all_reduce(size: int) -> Callable[[], Step]:

@@ -117,11 +117,13 @@ def free_addresses(sizes: Mapping[str, int]) -> Addresses:
 
 
 @contextlib.contextmanager
-def local_cluster(sizes: Mapping[str, int], command: TaskCommand = flowd_command) -> Iterator[Cluster]:
+def local_cluster(
+    sizes: Mapping[str, int], command: TaskCommand = flowd_command, given: Addresses | None = None
+) -> Iterator[Cluster]:
     """Starts so many tasks of each job, such as {"ps": 1, "worker": 2}, and waits until all of them listen."""
     with contextlib.ExitStack() as stack:
         directory = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="flowd-")))
-        addresses = free_addresses(sizes)
+        addresses = given or free_addresses(sizes)
 
         def start(job: str, index: int) -> Task:
             log = directory / f"{job}-{index}.log"

@@ -20,9 +20,15 @@ flowd - concepts, trust and setting up a cluster
 	task is the session's master: it splits the graph by device and sends each
 	other task its part.
 
+*Context*
+	What a TensorFlow 2 program has on each task in place of a session. Its
+	variables are private to it, and are freed when it is closed or the program
+	has been silent for its keep-alive time.
+
 *Step*
-	One *Session.run*(). Its parts run on their tasks at once, and pass tensors to
-	each other. The first error ends all of them.
+	One *Session.run*(), or one op or function call in a context. Its parts run on
+	their tasks at once, and pass tensors to each other. The first error ends all
+	of them.
 
 *Container*
 	Where a task keeps variables and queues. They outlive sessions and are shared

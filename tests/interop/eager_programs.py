@@ -5,9 +5,11 @@
 A program checks its own results. Where the test must act on the cluster, it prints a word and waits for a line.
 """
 
+import contextlib
 import json
 import os
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -47,22 +49,28 @@ def make_model():
         [
             keras.layers.Embedding(VOCABULARY, WIDTH, input_length=3),
             keras.layers.Flatten(),
-            keras.layers.Dense(8, "relu", kernel_initializer=keras.initializers.GlorotUniform(2)),
-            keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(3)),
+            keras.layers.Dense(8, "relu"),
+            keras.layers.Dense(1),
         ]
     )
 
 
-def weights_of(model):
-    """With the shards of a variable joined."""
+def variables_of(model):
+    """Unlike in Keras's own lists, a sharded variable is one."""
     variables = [getattr(layer, name, None) for layer in model.layers for name in ("embeddings", "kernel", "bias")]
-    return [tf.convert_to_tensor(variable).numpy() for variable in variables if variable is not None]
+    return [variable for variable in variables if variable is not None]
+
+
+def weights_of(model):
+    return [tf.convert_to_tensor(variable).numpy() for variable in variables_of(model)]
 
 
 class Trainer:
     def __init__(self):
         self.model, self.optimizer, self.loss = make_model(), keras.optimizers.Adagrad(0.3), keras.metrics.Mean()
-        self.model.layers[0].embeddings.assign(np.random.default_rng(0).normal(size=(VOCABULARY, WIDTH)).astype("f"))
+        rng = np.random.default_rng(0)
+        for variable in variables_of(self.model):
+            variable.assign(rng.normal(scale=0.3, size=variable.shape).astype("f"))
         self.optimizer.build(self.model.trainable_variables)
 
     def step(self, ids, labels):
@@ -165,7 +173,8 @@ def errors(strategy, coordinator, has_flowd_worker):
         @tf.function
         def counted():
             with tf.control_dependencies([attempts.assign_add(1)]):
-                return work(attempts.read_value())
+                result = work(attempts.read_value())
+            return None if isinstance(result, tf.Operation) else result
 
         attempts.assign(0)
         coordinator.schedule(counted)
@@ -185,6 +194,7 @@ def errors(strategy, coordinator, has_flowd_worker):
 
 
 def train(addresses, directory, worker_kind):
+    keras.utils.set_random_seed(0)
     strategy, coordinator = connect_strategy(addresses)
     custom_loop(strategy, coordinator, directory)
     fit(strategy, directory)
@@ -210,13 +220,18 @@ def failures(addresses, directory):
         coordinator.join()
         assert counts[1].numpy() >= before + steps
 
+    def has_context(worker):
+        with contextlib.suppress(tf.errors.OpError), tf.device(f"/job:worker/task:{worker}"):
+            return tf.range(2).numpy()[1]
+
+    # The second round can pass only on the worker that came back in the first.
     run(20)
-    pause("kill a worker")
-    run(20)
-    pause("restart it")
-    pause("kill the other")
-    run(20)
-    pause("restart it")
+    for worker in range(2):
+        pause("kill a worker")
+        run(20)
+        pause("restart it")
+        while not has_context(worker):
+            time.sleep(0.1)
     run(20)
     pause("kill a ps")
     with pytest.raises((tf.errors.UnavailableError, tf.errors.AbortedError), match="/job:ps/replica:0/task:1"):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -59,13 +60,11 @@ def test_remote_devices(tmp_path, second):
 @pytest.mark.parametrize(("ps", "worker"), [("flowd", "flowd"), ("flowd", "stock-process"), ("stock-process", "flowd")])
 def test_workers_rejoin_and_a_lost_ps_is_raised(tmp_path, ps, worker):
     with Cluster(tmp_path, ps=[ps] * 2, worker=[worker] * 2) as cluster, running("failures", cluster) as program:
-        for index, word in enumerate(["kill a worker", "kill the other"]):
-            with program.paused_at(word):
+        for index in range(2):
+            with program.paused_at("kill a worker"):
                 cluster.worker[index].kill()
             with program.paused_at("restart it"):
-                restarted = cluster.start(worker, "worker", index)
-                if worker == "flowd":
-                    wait_until(lambda server=restarted: server.json("context", "list")["contexts"], 60)
+                cluster.start(worker, "worker", index)
         with program.paused_at("kill a ps"):
             cluster.ps[1].kill()
 
@@ -87,3 +86,13 @@ def test_with_the_coordination_service(tmp_path, leader, other):
         with program.paused_at("kill a ps"):
             wait_until(lambda: leader != "flowd" or states() == ["connected"] * 4)
             cluster.ps[1].kill()
+
+
+def test_the_readme_example(tmp_path):
+    readme = (pathlib.Path(__file__).parents[2] / "README.md").read_text()
+    program = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    with Cluster(tmp_path, ps=["flowd"] * 2, worker=["flowd"] * 2) as cluster:
+        for port, address in enumerate(cluster.addresses["ps"] + cluster.addresses["worker"], 2220):
+            program = program.replace(f"localhost:{port}", address)
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["[1. 1. 1.]"]), done.stderr[-6000:]

@@ -34,7 +34,8 @@ def function(text):
 
 def doubling(name="double", op="AddV2"):
     return function(f"""
-        signature {{ name: "{name}" input_arg {{ name: "x" type: DT_FLOAT }} output_arg {{ name: "y" type: DT_FLOAT }} }}
+        signature {{ name: "{name}" input_arg {{ name: "x" type: DT_FLOAT }}
+                     output_arg {{ name: "y" type: DT_FLOAT }} }}
         node_def {{ name: "sum" op: "{op}" input: ["x", "x"] attr {{ key: "T" value {{ type: DT_FLOAT }} }} }}
         ret {{ key: "y" value: "sum:z:0" }}""")
 
