@@ -113,7 +113,7 @@ static int read_flags(char **argv, GArray *flags, Status *status) {
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
         entries[i] = (GOptionEntry){table[i].name,
                                     0,
-                                    table[i].kind == SETTING_FLAG ? G_OPTION_FLAG_NO_ARG : G_OPTION_FLAG_FILENAME,
+                                    table[i].kind == SETTING_FLAG ? G_OPTION_FLAG_OPTIONAL_ARG : G_OPTION_FLAG_FILENAME,
                                     G_OPTION_ARG_CALLBACK,
                                     on_option,
                                     table[i].help,

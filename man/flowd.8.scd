@@ -27,6 +27,8 @@ neither a flag nor TF_CONFIG gives the cluster.
 
 # OPTIONS
 
+An option that takes no value also takes *=yes* or *=no*.
+
 ## Only on the command line
 
 *--instance* _JOB_*-*_INDEX_
@@ -111,7 +113,7 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	even a health check, for this long. The default is 60. Once the leader has
 	declared that task dead, 2 seconds are enough.
 
-*--shared-memory*[=*no*]
+*--shared-memory*
 	Pass large tensors through shared memory to another flowd that runs on this host
 	as the same user. The two agree on it over their connection, so admission and
 	TLS apply as ever, and in any other case they use the connection. It is on by

@@ -223,8 +223,30 @@ static bool drop_unreceived(Splitter *splitter) {
     return dropped;
 }
 
+/* A step ends when all its tasks have finished. So a NoOp that only gathers the step's effects need not hear from them.
+ */
+static int drop_final_waits(Graph *graph, Status *status) {
+    GRAPH_FOREACH (node, graph)
+        node->mark = 0; /* How many nodes wait for it. */
+    GRAPH_FOREACH (node, graph)
+        for (int i = 0; i < node->n_edges; i++)
+            node->edges[i].node->mark++;
+    for (size_t id = graph->nodes->len; id-- > 0;) {
+        Node *node = graph_node(graph, id);
+        if (node->mark > 0 || node->n_edges == 0 || !g_str_equal(node->def.op_name, "NoOp"))
+            continue;
+        node->is_root = false;
+        for (int i = 0; i < node->n_edges; i++) {
+            node->edges[i].node->is_root = true;
+            node->edges[i].node->mark--;
+        }
+    }
+    return graph_sort(graph, status);
+}
+
 static int split(Splitter *splitter, int n_tasks) {
     Graph *graph = splitter->graph;
+    TRY(drop_final_waits(graph, splitter->status));
     TRY(graph_find_frames(graph, splitter->status));
     keep_loop_edges_local(graph);
     if (!(splitter->copies = arena_new(&graph->arena, Node *, graph->nodes->len, splitter->status)))
