@@ -11,7 +11,8 @@ import pytest
 from clusters import Cluster
 from harness import wait_until
 
-MIXES = [("flowd", "flowd"), ("flowd", "stock"), ("stock", "flowd")]
+# Two stock workers in this process would share one thread pool, and can use it up waiting for their inputs.
+MIXES = [("flowd", "flowd"), ("flowd", "stock-process"), ("stock-process", "flowd")]
 
 
 class Program:
@@ -57,7 +58,7 @@ def test_remote_devices(tmp_path, second):
         pass
 
 
-@pytest.mark.parametrize(("ps", "worker"), [("flowd", "flowd"), ("flowd", "stock-process"), ("stock-process", "flowd")])
+@pytest.mark.parametrize(("ps", "worker"), MIXES)
 def test_workers_rejoin_and_a_lost_ps_is_raised(tmp_path, ps, worker):
     with Cluster(tmp_path, ps=[ps] * 2, worker=[worker] * 2) as cluster, running("failures", cluster) as program:
         for index in range(2):
