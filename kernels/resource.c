@@ -164,7 +164,19 @@ Tensor *handle_tensor_for_node(const OpNode *node, bool private_by_default, Stat
     bool anonymous = *shared_name ? g_str_equal(shared_name, ANONYMOUS_NAME) : private_by_default;
     Handle *handle = handle_new(node->device, container, *shared_name && !anonymous ? shared_name : node->name);
     handle->anonymous = anonymous;
+    handle->is_pattern = anonymous && *shared_name;
     tensor_set_object(tensor, 0, handle);
+    return tensor;
+}
+
+Tensor *handle_tensor_for_run(Tensor *of_node, Status *status) {
+    const Handle *pattern = tensor_object(of_node, 0);
+    Tensor *tensor = pattern->is_pattern ? tensor_new(DT_RESOURCE, SHAPE(), status) : tensor_ref(of_node);
+    if (tensor && pattern->is_pattern) {
+        Handle *handle = handle_new(pattern->id.device, pattern->id.container, pattern->id.name);
+        handle->anonymous = true;
+        tensor_set_object(tensor, 0, handle);
+    }
     return tensor;
 }
 

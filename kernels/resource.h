@@ -46,6 +46,7 @@ typedef struct Handle {
     Object object;
     ResourceName id; /* An empty container is the default one. */
     bool anonymous;  /* The resource is in no container, and goes with the last reference to the handle. */
+    bool is_pattern; /* Its node asks for a new resource in each run; see handle_tensor_for_run(). */
     GMutex lock;
     Resource *resolved;
 } Handle;
@@ -57,6 +58,8 @@ Handle *handle_new(const char *device, const char *container, const char *name);
 Tensor *handle_tensor_for_node(const OpNode *node, bool private_by_default, Status *status);
 /* A scalar with a new anonymous handle, named after the call's node. */
 Tensor *handle_tensor_anonymous(const Call *call);
+/* A new reference to that tensor, or a new handle if the node has the name by which eager clients ask for one. */
+Tensor *handle_tensor_for_run(Tensor *of_node, Status *status);
 /* Checks that a DT_RESOURCE tensor holds one handle. */
 Handle *handle_from_tensor(const Tensor *tensor, Status *status);
 

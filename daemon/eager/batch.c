@@ -27,6 +27,7 @@ typedef struct Batch {
 static void batch_destroy(Object *object) {
     Batch *batch = (Batch *)object;
     status_clear(&batch->status);
+    object_unref(batch->current);
     object_unref(batch->call);
     object_unref(batch->context);
     g_free(batch);

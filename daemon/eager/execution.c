@@ -252,7 +252,9 @@ static void join_step(Execution *execution, StepOptions *options) {
         return;
     options->rendezvous = execution->rendezvous =
         fetches_one ? rendezvous_new() : step_table_enter(context->task->steps, execution->step_id, context);
-    options->want = fetches_one ? inbox_want_alone : inbox_want;
+    /* A stock caller makes a component for each device, and a batch would take the others' tensors too. */
+    bool has_siblings = component && !component->clean_up_unasked && context->task->n_cpu_devices > 1;
+    options->want = fetches_one || has_siblings ? inbox_want_alone : inbox_want;
     options->want_context = execution->inbox =
         inbox_new(context->task, routine->view->roster->cluster, routine->view->task, execution->step_id,
                   execution->rendezvous, routine->plan);

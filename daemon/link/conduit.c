@@ -23,6 +23,7 @@ struct Conduit {
     ConduitOptions options;
     RpcEvent received, written, finished, has_status;
     Job flush;
+    atomic_int n_open_ends; /* The last message, and for a client the status. */
 
     /* Only for the handler of `received`. */
     grpc_byte_buffer *message;
@@ -218,18 +219,20 @@ static bool take_packets(Conduit *conduit) {
     }
 }
 
-static void end(Conduit *conduit, const Status *why) {
+static void end(Conduit *conduit) {
+    if (--conduit->n_open_ends > 0)
+        return;
+    STATUS(why);
+    status_set(&why, (StatusCode)conduit->code, "%.*s", (int)GRPC_SLICE_LENGTH(conduit->details),
+               GRPC_SLICE_START_PTR(conduit->details));
     stop_writing(conduit);
-    conduit->options.ended(conduit->options.owner, why);
+    conduit->options.ended(conduit->options.owner, &why);
     object_unref(conduit->options.owner);
 }
 
 static void on_status(RpcEvent *event, bool ok) {
     _unref_ Conduit *conduit = container_of(event, Conduit, has_status);
-    STATUS(why);
-    status_set(&why, (StatusCode)conduit->code, "%.*s", (int)GRPC_SLICE_LENGTH(conduit->details),
-               GRPC_SLICE_START_PTR(conduit->details));
-    end(conduit, &why);
+    end(conduit);
 }
 
 static grpc_op receiving(Conduit *conduit) {
@@ -248,12 +251,7 @@ static void on_received(RpcEvent *event, bool ok) {
     }
     if (has_message)
         grpc_call_cancel_with_status(conduit->stream, GRPC_STATUS_INTERNAL, "A link's packet is malformed", NULL);
-    grpc_op status = {GRPC_OP_RECV_STATUS_ON_CLIENT,
-                      .data.recv_status_on_client = {&conduit->trailers, &conduit->code, &conduit->details}};
-    if (conduit->options.is_server)
-        end(conduit, &(Status){STATUS_CANCELLED, "The client has gone"});
-    else
-        start_batch(conduit, &status, 1, &conduit->has_status);
+    end(conduit);
 }
 
 Conduit *conduit_new(grpc_call *stream, const ConduitOptions *options) {
@@ -267,7 +265,12 @@ Conduit *conduit_new(grpc_call *stream, const ConduitOptions *options) {
 
 void conduit_start(Conduit *conduit) {
     object_ref(conduit->options.owner);
+    conduit->n_open_ends = conduit->options.is_server ? 1 : 2;
     start_batch(conduit, &(grpc_op){GRPC_OP_SEND_INITIAL_METADATA}, 1, &conduit->written);
+    grpc_op status = {GRPC_OP_RECV_STATUS_ON_CLIENT,
+                      .data.recv_status_on_client = {&conduit->trailers, &conduit->code, &conduit->details}};
+    if (!conduit->options.is_server)
+        start_batch(conduit, &status, 1, &conduit->has_status);
     grpc_op ops[] = {
         receiving(conduit),
         {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata.recv_initial_metadata = &conduit->metadata},

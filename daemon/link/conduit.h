@@ -35,7 +35,7 @@ typedef struct ConduitOptions {
     void *owner; /* An Object, which is kept alive until `ended` has run. */
     /* These run on the RPC thread, one at a time. */
     void (*receive)(void *owner, Packet *packet);
-    void (*ended)(void *owner, const Status *why);
+    void (*ended)(void *owner, const Status *why); /* Only a client learns why. */
 } ConduitOptions;
 
 /* Takes the reference to `stream`. */

@@ -13,7 +13,7 @@ struct Link {
     GMutex lock;       /* Also for the changing parts of every LinkCall. */
     GHashTable *calls; /* Those that await their answer, by id. */
     uint32_t last_id, n_cancelled;
-    int n_users; /* Calls that exist, and one until it is retired. */
+    int n_users; /* Calls that have not ended, and one until it is retired. */
     Status lost;
 };
 
@@ -29,6 +29,14 @@ static void link_destroy(Object *object) {
     object_unref(link->conduit);
     status_clear(&link->lost);
     g_free(link);
+}
+
+static void drop_user(Link *link) {
+    g_mutex_lock(&link->lock);
+    bool is_unused = --link->n_users == 0;
+    g_mutex_unlock(&link->lock);
+    if (is_unused)
+        conduit_close(link->conduit);
 }
 
 /* NULL if this thread has no more to read. */
@@ -50,10 +58,12 @@ static void read_responses(Job *job) {
         g_autofree Response *response = next_unread(call);
         if (!response)
             return;
-        if ((goes_on = !response->is_last))
+        if ((goes_on = !response->is_last)) {
             call->part(call, response->payload);
-        else
+        } else {
+            drop_user(call->link);
             call->ended(call, response->payload, &response->status);
+        }
         status_clear(&response->status);
     }
 }
@@ -124,13 +134,8 @@ LinkState link_state(const Link *link) {
 }
 
 void link_retire(Link *link) {
-    if (!link)
-        return;
-    g_mutex_lock(&link->lock);
-    bool is_unused = --link->n_users == 0;
-    g_mutex_unlock(&link->lock);
-    if (is_unused)
-        conduit_close(link->conduit);
+    if (link)
+        drop_user(link);
     object_unref(link);
 }
 
@@ -182,5 +187,7 @@ void link_call_cancel(LinkCall *call, const Status *reason) {
 
 void link_call_clear(LinkCall *call) {
     status_clear(&call->cancelled);
-    link_retire(call->link);
+    if (call->link && call->id == 0) /* It was never started. */
+        drop_user(call->link);
+    object_unref(call->link);
 }

@@ -165,6 +165,8 @@ void rpc_fail_with_details(RpcCall *call, const Status *status, ProtobufCBinaryD
 }
 
 int rpc_send_ahead(RpcCall *call, const void *response, Status *status) {
+    if (call->carried)
+        return status_set(status, STATUS_UNIMPLEMENTED, "%s needs a gRPC call of its own", rpc_method(call)->path);
     grpc_byte_buffer *encoded = message_encode(response, NULL, status);
     if (!encoded)
         return -1;
@@ -289,6 +291,8 @@ void rpc_dispatch(RpcCall *call) {
         side_threads_post(&call->job);
     else if (method->slow || (call->payload && grpc_byte_buffer_length(call->payload) > INLINE_REQUEST_BYTES))
         workers_post(&call->job);
+    else if (call->carried) /* Its stream is read on meanwhile, should it take long. */
+        workers_post_nearby(&call->job);
     else
         dispatch(&call->job);
 }

@@ -120,9 +120,9 @@ static IteratorResource *find_or_create(Call *call, Tensor *handle) {
 }
 
 static int create_cpu(Call *call) {
-    Tensor *handle = ((IteratorNode *)call->state)->handle;
-    _unref_ IteratorResource *iterator = find_or_create(call, handle);
-    return iterator ? call_forward(call, 0, handle) : -1;
+    call->out[0] = handle_tensor_for_run(((IteratorNode *)call->state)->handle, call->status);
+    _unref_ IteratorResource *iterator = call->out[0] ? find_or_create(call, call->out[0]) : NULL;
+    return iterator ? 0 : -1;
 }
 
 /* A deleter has nothing to do here: the iterator goes with its last handle. */

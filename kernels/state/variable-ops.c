@@ -28,18 +28,8 @@ static int var_handle_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
-/* An anonymous variable is a new one each time. */
 static int var_handle_cpu(Call *call) {
-    Tensor *shared = ((Named *)call->state)->handle;
-    const Handle *model = tensor_object(shared, 0);
-    if (!model->anonymous)
-        return call_forward(call, 0, shared);
-    if (!call_output(call, 0, SHAPE()))
-        return -1;
-    Handle *handle = handle_new(model->id.device, model->id.container, model->id.name);
-    handle->anonymous = true;
-    tensor_set_object(call->out[0], 0, handle);
-    return 0;
+    return (call->out[0] = handle_tensor_for_run(((Named *)call->state)->handle, call->status)) ? 0 : -1;
 }
 
 static int setup_from_output(Resource *resource, Call *call) {

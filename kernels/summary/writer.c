@@ -154,7 +154,7 @@ static void handle_destroy(void *state) {
 }
 
 static int handle_cpu(Call *call) {
-    return call_forward(call, 0, *(Tensor **)call->state);
+    return (call->out[0] = handle_tensor_for_run(*(Tensor **)call->state, call->status)) ? 0 : -1;
 }
 
 OP_TABLE({"SummaryWriter", "-> writer: resource", "shared_name: string = ''; container: string = ''",

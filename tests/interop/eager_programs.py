@@ -320,6 +320,12 @@ def remote_devices(addresses, directory):
         assert tf.function(lambda x: x * x + 1, jit_compile=True)(tf.constant(3.0)).numpy() == 10
         assert [int(x) for x in tf.data.Dataset.range(3).map(lambda x: x * 2)] == [0, 2, 4]
 
+    with tf.device(first):
+        for name in "train", "validation":
+            with tf.summary.create_file_writer(f"{directory}/{name}").as_default():
+                tf.summary.write(name, 1.0, step=0)
+            assert len(os.listdir(f"{directory}/{name}")) == 1
+
     def draw(device):
         with tf.device(device):
             return [tf.raw_ops.RandomUniform(shape=[2], dtype=tf.float32, seed=1, seed2=2).numpy() for _ in range(3)]

@@ -108,6 +108,13 @@ def test_a_malformed_packet_ends_only_its_link(server, bad):
     assert server.json("status")["task"]
 
 
+def test_a_method_that_streams_is_refused(server):
+    with Link(server.address) as link:
+        for path in b"/grpc.health.v1.Health/Watch", b"/flowd.Worker/Link":
+            link.outgoing.put(packet(REQUEST, 1, path))
+            assert link.receive()[:2] == (ANSWER, grpc.StatusCode.UNIMPLEMENTED.value[0])
+
+
 def test_only_a_sealed_window_is_opened(server, tmp_path):
     with open(tmp_path / "plain", "wb") as plain, open(os.memfd_create("flowd-window-1"), "wb") as unsealed:
         for file in plain, unsealed:
