@@ -3,12 +3,17 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* Most names differ in their first letter, and planning a graph compares millions. */
+static inline bool same_name(const char *a, const char *b) {
+    return *a == *b && g_str_equal(a, b);
+}
+
 const AttrValue *attr_find(const OpNode *node, const char *name) {
     for (size_t i = node->n_attrs; i-- > 0;) /* In a protobuf map the last entry wins. */
-        if (node->attrs[i]->value && g_str_equal(node->attrs[i]->key, name))
+        if (node->attrs[i]->value && same_name(node->attrs[i]->key, name))
             return node->attrs[i]->value;
     for (size_t i = 0; node->signature && i < node->signature->n_attr; i++)
-        if (g_str_equal(node->signature->attr[i]->name, name))
+        if (same_name(node->signature->attr[i]->name, name))
             return node->signature->attr[i]->default_value;
     return NULL;
 }

@@ -89,5 +89,5 @@ int graph_merge_duplicates(Graph *graph, Status *status) {
         else
             g_hash_table_add(seen, node);
     }
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

@@ -132,5 +132,5 @@ int graph_fuse_elementwise(Graph *graph, Status *status) {
     for (size_t id = 0; id < count; id++)
         if (groups[id] && groups[id]->n_members > 1)
             merge(graph, groups[id]);
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

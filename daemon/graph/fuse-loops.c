@@ -144,9 +144,13 @@ static void add_shortcut(Graph *graph, const Loop *loop) {
 }
 
 int graph_fuse_loops(Graph *graph, Status *status) {
+    bool has_loop = false;
+    GRAPH_FOREACH (node, graph)
+        has_loop |= node->role == ROLE_LOOP_COND;
+    if (!has_loop)
+        return 0;
     int n_frames = graph_find_frames(graph, status);
-    if (n_frames <= 1)
-        return n_frames < 0 ? -1 : 0;
+    TRY(n_frames);
     graph_find_refs(graph);
     g_autoptr(GPtrArray) frames = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
     for (int i = 0; i < n_frames; i++)
@@ -159,5 +163,5 @@ int graph_fuse_loops(Graph *graph, Status *status) {
         if (loop.frame && loop.frame->loop_cond && analyse(&loop, members))
             add_shortcut(graph, &loop);
     }
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

@@ -91,6 +91,7 @@ static void absorb_transposes(Graph *graph, Node *product) {
             continue;
         node_set_attrs(graph, product, ATTRS(ATTR_BOOL(flags[i], !attr_bool(&product->def, flags[i]))));
         product->edges[i] = input->edges[0];
+        graph->rewired = true;
         node_copy_controls(graph, product, input);
     }
 }
@@ -112,5 +113,5 @@ int graph_fuse(Graph *graph, Status *status) {
         else
             fuse_layer(graph, node);
     }
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

@@ -55,6 +55,7 @@ Node *graph_add_unbound(Graph *graph, const OpNode *def) {
     node->requested_device = "";
     node->id = (int)graph->nodes->len;
     g_ptr_array_add(graph->nodes, node);
+    graph->rewired = true;
     return node;
 }
 
@@ -157,6 +158,7 @@ void node_copy_controls(Graph *graph, Node *node, const Node *from) {
 }
 
 void node_forward(Graph *graph, Node *node, int index, Edge edge) {
+    graph->rewired = true;
     if (!node->forward)
         node->forward = ALLOCATE(graph, Edge, node->def.n_outputs);
     if (node->forward)

@@ -43,14 +43,21 @@ typedef struct Edge {
     int index; /* An output of the node, or EDGE_CONTROL. */
 } Edge;
 
+/* What every walk reads comes first, and shares a cache line: a large graph does not fit in the cache. */
 struct Node {
-    OpNode def; /* Unbound, with no signature, if the op is unknown or its attributes are wrong. */
     Role role;
-    int id;       /* Its position in the graph's nodes. */
-    bool is_root; /* It must run even if nothing consumes it. */
+    int id;            /* Its position in the graph's nodes. */
+    int mark;          /* For the use of one pass at a time. */
+    bool is_root;      /* It must run even if nothing consumes it. */
+    bool may_give_ref; /* Set by graph_find_refs(). */
+
+    Edge *forward;         /* If set, what replaces each output. */
+    Node *forward_control; /* If set, what replaces the node as a control input. */
 
     Edge *edges; /* Data inputs, then control inputs. */
     int n_data, n_edges, edge_capacity;
+
+    OpNode def; /* Unbound, with no signature, if the op is unknown or its attributes are wrong. */
 
     const char *requested_device;
     const Device *device;
@@ -61,11 +68,6 @@ struct Node {
     Tensor *value; /* Of a Const, once node_constant() has decoded it. */
     Frame *frame;  /* Set by graph_find_frames(), like the next. */
     Frame *output_frame;
-    bool may_give_ref; /* Set by graph_find_refs(). */
-
-    Edge *forward;         /* If set, what replaces each output. */
-    Node *forward_control; /* If set, what replaces the node as a control input. */
-    int mark;              /* For the use of one pass at a time. */
 };
 
 typedef struct Graph {
@@ -75,6 +77,7 @@ typedef struct Graph {
     GHashTable *names;     /* Of imported nodes. */
     GHashTable *functions; /* Name -> FunctionDef, shared with the graphs derived from this one. */
     int producer;
+    bool rewired; /* Since it was last sorted. A pass that edits an edge itself sets this. */
     /* The first failure of the functions below that add to a graph. They do nothing once it is set and accept NULL
      * nodes, so a pass can build freely and check once. graph_sort() checks too. */
     Status failure;
@@ -163,5 +166,9 @@ Edge edge_resolve(Edge edge);
 
 /* Keeps the roots and what they need, with every node after its inputs, except for inputs from NextIteration. */
 int graph_sort(Graph *graph, Status *status);
+/* For a pass that started from a sorted graph, and often changes nothing. */
+static inline int graph_sort_if_rewired(Graph *graph, Status *status) {
+    return graph->rewired || graph->failure.code ? graph_sort(graph, status) : 0;
+}
 /* Checks the number and types of the inputs of every bound node. */
 int graph_check_edges(const Graph *graph, Status *status);

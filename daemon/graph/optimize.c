@@ -14,11 +14,13 @@ static void add_control_once(Graph *graph, Node *node, Node *before) {
     node_add_control(graph, node, before);
 }
 
-static void bypass_identity(Node *node, int input) {
+static void bypass_identity(Graph *graph, Node *node, int input) {
     const Node *source = node->edges[input].node;
     if ((source->def.op->flags & OP_IDENTITY) && source->n_edges == 1 &&
-        source->edges[0].node->role != ROLE_NEXT_ITERATION)
+        source->edges[0].node->role != ROLE_NEXT_ITERATION) {
         node->edges[input] = source->edges[0];
+        graph->rewired = true;
+    }
 }
 
 /* Constants in branches and loops have control inputs. With those on the consumer, the value costs nothing to read. */
@@ -92,11 +94,11 @@ int graph_optimize(Graph *graph, Status *status) {
         for (int i = 0; i < node->n_edges; i++)
             node->edges[i] = edge_resolve(node->edges[i]);
         for (int i = 0; i < node->n_data; i++) {
-            bypass_identity(node, i);
+            bypass_identity(graph, node, i);
             free_constant(graph, node, i);
         }
         if (can_fold(node))
             fold(graph, node);
     }
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

@@ -59,6 +59,7 @@ int graph_sort(Graph *graph, Status *status) {
 
     g_ptr_array_unref(graph->nodes);
     graph->nodes = g_steal_pointer(&sorted);
+    graph->rewired = false;
     GRAPH_FOREACH (node, graph)
         node->id = (int)node_id;
     return 0;

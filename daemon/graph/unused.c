@@ -82,5 +82,5 @@ int graph_skip_unused(Graph *graph, Status *status) {
         if (node->mark == UNREAD)
             (is_pure(node) ? skip : carry_nothing)(graph, node);
     }
-    return graph_sort(graph, status);
+    return graph_sort_if_rewired(graph, status);
 }

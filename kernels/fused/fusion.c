@@ -53,9 +53,8 @@ static bool follow_rule(const OpNode *node, FusedStep *step) {
 }
 
 bool fused_step_for(const OpNode *node, FusedStep *ret) {
-    STATUS(reported_by_the_planner);
     const Recipe *recipe = recipe_for(node->op);
-    if (!recipe || node->n_inputs == 0 || op_node_check_kernel(node, &reported_by_the_planner) < 0)
+    if (!recipe || node->n_inputs == 0)
         return false;
     DType reads = node->input_types[node->n_inputs - 1], writes = node->n_outputs ? node->output_types[0] : reads;
     if (!dtype_in(reads, TYPES_PLAIN) || !dtype_in(writes, TYPES_PLAIN))

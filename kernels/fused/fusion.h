@@ -54,7 +54,8 @@ typedef struct Fusion {
     const FusedLoop *loop; /* Only for fused_iterations_op. */
 } Fusion;
 
-/* Fills in all but the operands' numbers. False if the bound node cannot be a step. */
+/* Fills in all but the operands' numbers. False if the bound node cannot be a step. Whether its op takes its types is
+ * left to kernel_new(). */
 bool fused_step_for(const OpNode *node, FusedStep *ret);
 
 /* Their `init` reads the node's `fusion`. They are not in the op table, since only the planner makes such nodes. */

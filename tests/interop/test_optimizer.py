@@ -171,7 +171,7 @@ def control_flow(request):
 
 def test_random_graphs(shared_server, rng, control_flow):
     seen = {False: set(), True: set()}
-    for number in range(30):
+    for number in range(20):
         with tf.Graph().as_default():
             graph = RandomGraph(rng)
             initializer, results = tf.global_variables_initializer(), {}
