@@ -28,6 +28,8 @@ static int concat(Call *call, Tensor **pieces, int axis_input) {
     if (count == 0)
         return call_invalid(call, "There is nothing to concatenate");
     Shape shape = pieces[0]->shape;
+    if (shape.rank == 0)
+        return call_invalid(call, "Can't concatenate scalars (use tf.stack instead)");
     int axis = call_axis(call, axis_input, shape.rank);
     TRY(axis);
     int64_t total = 0;

@@ -39,6 +39,8 @@ static int read_spec(const OpNode *node, QueueSpec *spec, Status *status) {
     for (size_t i = 0; spec->shapes && i < shapes->n_shape; i++) {
         Shape *shape = &spec->shapes[implied + i];
         TRY(shape_from_proto(shapes->shape[i], shape, status));
+        if (shape->rank == SHAPE_UNKNOWN && spec->style == QUEUE_BARRIER) /* Clients send this for none given. */
+            shape->rank = 0;
         if (shape->rank == SHAPE_UNKNOWN)
             return status_invalid(status, "The shape of component %zu has an unknown rank", i);
         if (spec->style != QUEUE_PADDING)
@@ -122,7 +124,7 @@ int64_t queue_check_dequeue(const Queue *queue, Call *call, const QueueRequest *
     if (count < 0)
         return call_invalid(call, "Cannot dequeue %" PRId64 " < 0 elements", count);
     if (!queue->spec.shapes)
-        return call_invalid(call, "Dequeuing many elements requires the components to have specified shapes");
+        return call_invalid(call, "Batches require the components to have specified shapes");
     return count;
 }
 

@@ -51,21 +51,58 @@ static int variable_cpu(Call *call) {
     return call_output_ref(call, tensor_object(((Named *)call->state)->handle, 0), &variable_kind, setup_as_declared);
 }
 
+typedef struct Temporary {
+    Variable variable;
+    atomic_bool destroyed;
+} Temporary;
+
+typedef struct TemporaryNode {
+    char *name;
+    Shape shape;
+} TemporaryNode;
+
+static void temporary_clear(Resource *resource) {
+    variable_kind.clear(resource);
+}
+
+static const ResourceKind temporary_kind = {"temporary variable", sizeof(Temporary), temporary_clear};
+
 static int temporary_init(const OpNode *node, void *state, Status *status) {
-    TRY(attr_shape(node, "shape", state, status));
-    return shape_count(state, status) < 0 ? -1 : 0;
+    TemporaryNode *temporary = state;
+    temporary->name = attr_string(node, "var_name");
+    if (!attr_declared(node, "shape"))
+        return 0;
+    TRY(attr_shape(node, "shape", &temporary->shape, status));
+    return shape_count(&temporary->shape, status) < 0 ? -1 : 0;
+}
+
+static void temporary_destroy(void *state) {
+    g_free(((TemporaryNode *)state)->name);
 }
 
 static int setup_temporary(Resource *resource, Call *call) {
     Variable *variable = (Variable *)resource;
     setup_from_output(resource, call);
-    return (variable->value = tensor_zeros(variable->dtype, call->state, call->status)) ? 0 : -1;
+    variable->value = tensor_zeros(variable->dtype, &((TemporaryNode *)call->state)->shape, call->status);
+    return variable->value ? 0 : -1;
 }
 
-/* It goes with the last ref to it, so DestroyTemporaryVariable has only to read it. */
 static int temporary_cpu(Call *call) {
-    _unref_ Handle *handle = handle_new(call->kernel->device, "", NULL);
-    return call_output_ref(call, handle, &variable_kind, setup_temporary);
+    const char *name = ((TemporaryNode *)call->state)->name;
+    _unref_ Handle *handle = handle_new(call->kernel->device, "", *name ? name : call->kernel->name);
+    handle->anonymous = true;
+    return call_output_ref(call, handle, &temporary_kind, setup_temporary);
+}
+
+/* It goes with the last ref to it, so this has only to read it. Inlining puts a prefix before a node's name. */
+static int destroy_temporary_cpu(Call *call) {
+    const char *name = ((TemporaryNode *)call->state)->name;
+    Temporary *temporary = tensor_object(call->in[0], 0);
+    const Resource *resource = &temporary->variable.resource;
+    if (resource->kind != &temporary_kind || !g_str_has_suffix(resource->id.name, name) ||
+        atomic_exchange(&temporary->destroyed, true))
+        return status_set(call->status, STATUS_NOT_FOUND, "There is no temporary variable '%s'", name);
+    return (call->out[0] = variable_read(&temporary->variable, call->kernel->output_types[0], call->status)) ? 0 : -1;
 }
 
 static int assign_init(const OpNode *node, void *state, Status *status) {
@@ -159,6 +196,7 @@ static int disable_copy_on_read_cpu(Call *call) {
 }
 
 #define NAMED .flags = OP_STATEFUL, OP_STATE(Named, named_init), .destroy = named_destroy
+#define TEMPORARY .flags = OP_STATEFUL, OP_STATE(TemporaryNode, temporary_init), .destroy = temporary_destroy
 #define SHARING "container: string = ''; shared_name: string = ''"
 
 OP_TABLE({"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
@@ -166,10 +204,8 @@ OP_TABLE({"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu 
          {"VarHandleOp", "-> resource: resource",
           "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING,
           .flags = OP_STATEFUL, OP_STATE(Named, var_handle_init), .destroy = named_destroy, .cpu = var_handle_cpu},
-         {"TemporaryVariable", "-> ref: ref dtype", "shape: shape; var_name: string = ''", .flags = OP_STATEFUL,
-          OP_STATE(Shape, temporary_init), .cpu = temporary_cpu},
-         {"DestroyTemporaryVariable", "ref: ref T -> value: T", "var_name: string", .flags = OP_STATEFUL,
-          .cpu = read_cpu},
+         {"TemporaryVariable", "-> ref: ref dtype", "shape: shape; var_name: string = ''", TEMPORARY, .cpu = temporary_cpu},
+         {"DestroyTemporaryVariable", "ref: ref T -> value: T", "var_name: string", TEMPORARY, .cpu = destroy_temporary_cpu},
          {"Assign", "ref: ref T, value: T -> output_ref: ref T",
           "validate_shape: bool = true; use_locking: bool = true", .flags = OP_STATEFUL | OP_WRITES,
           OP_STATE(bool, assign_init), .cpu = assign_cpu},

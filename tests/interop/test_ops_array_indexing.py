@@ -119,6 +119,8 @@ def test_stitch_leaves_zeros_in_gaps(compare):
 
 
 def test_bad_index_is_named(compare):
+    error = compare.fails(lambda owners: tf.dynamic_partition(owners, owners, 2), int32(0, 1, 7, 0).reshape(2, 2))
+    assert "partitions[1,0] = 7 " in error.message
     assert "indices[1,0] = 2 is not in [0, 2)" in compare.fails(tf.gather, X, int32([0], [2])).message
     assert "indices[1] = [0, -1] does not index" in compare.fails(tf.gather_nd, X, int32([0, 0], [0, -1])).message
 

@@ -251,3 +251,13 @@ def test_maps_and_their_gradients(compare):
 
     compare(build, np.float32([2, 3]), np.array([b"a", b"b"], object))
     compare.fails(lambda key: maps.tensor_map_lookup(maps.empty_tensor_map(), key, F), np.int32(1))
+
+
+def test_a_temporary_variable_is_destroyed_once_and_by_its_name(compare):
+    def build(x, names):
+        ref = tf.assign(tf.raw_ops.TemporaryVariable(shape=[], dtype=F, var_name="sum"), x)
+        return [tf.raw_ops.DestroyTemporaryVariable(ref=ref, var_name=name) for name in names]
+
+    for names in ["other"], ["sum", "sum"]:
+        with pytest.raises(tf.errors.NotFoundError):
+            compare.on_flowd(lambda x, names=names: build(x, names), np.float32(1))

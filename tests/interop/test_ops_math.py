@@ -1,6 +1,7 @@
 """Elementwise ops against TensorFlow's own."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -319,3 +320,10 @@ def test_more_bad_input(compare):
     assert "same size" in compare.fails(lambda *xs: ops.AddN(inputs=xs), *ones((2,), (2,), (1,))).message
     assert "not supported" in compare.fails(lambda x: ops.Cast(x=x, DstT=tf.string), 1).message
     assert "'Less'" in compare.fails(lambda x: composition(x, "Abs", "Less"), *ones(())).message
+
+
+def test_fitted_functions_keep_their_digits(compare, rng):
+    x = np.append(np.exp(rng.uniform(-8, 6, 3000)), [1, 2, 3])
+    actual = compare.on_flowd(lambda x: [tf.lgamma(x), tf.lgamma(tf.cast(x, tf.float32))], x)
+    np.testing.assert_allclose(actual[0], [math.lgamma(each) for each in x], rtol=1e-14, atol=2e-15)
+    np.testing.assert_allclose(actual[1], [math.lgamma(each) for each in np.float32(x)], rtol=2e-7)

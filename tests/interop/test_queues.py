@@ -163,7 +163,7 @@ def test_barrier_misuse(compare):
 
 
 def test_a_barrier_serves_a_blocked_taker(shared_server):
-    barrier = Barrier([tf.int32], [[]])
+    barrier = Barrier([tf.int32])
     take, inserts = barrier.take_many(2)[2], [barrier.insert_many(0, [key], [ord(key)]) for key in "ab"]
     with shared_server.session() as session, ThreadPoolExecutor() as pool:
         taking = pool.submit(session.run, take)
