@@ -75,7 +75,8 @@ static int read_input(Call *call, Counted *ret) {
     bool allows_negative = call->n_out == 1 && ret->stride > 1;
     if (!allows_negative && elements_any_negative(values->dtype, values->data, values->count))
         return call_invalid(call, "The values to count must be non-negative");
-    return weights->count > 0 ? check_shape(weights, &values->shape, "weights", call->status) : 0;
+    bool fits = weights->count == 0 || (call->n_out == 1 && weights->count == values->count);
+    return fits ? 0 : check_shape(weights, &values->shape, "weights", call->status);
 }
 
 static int64_t row_of(const Counted *counted, int64_t index) {
