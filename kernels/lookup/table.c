@@ -32,7 +32,7 @@ static void table_describe(Resource *resource, ResourceInfo *info) {
                table->style == TABLE_STATIC && buckets->count == 0 ? ", uninitialized" : "");
 }
 
-static const ResourceKind table_kind = {"table", sizeof(Table), table_clear, table_finalize, table_describe};
+const ResourceKind table_kind = {"table", sizeof(Table), table_clear, table_finalize, table_describe};
 
 Table *call_table(Call *call) {
     if (call->in[0]->dtype != DT_REF)

@@ -13,6 +13,8 @@ typedef struct Table {
     Buckets buckets; /* A static table has none until it is initialised. */
 } Table;
 
+extern const ResourceKind table_kind;
+
 /* A new reference to the table of input 0. */
 Table *call_table(Call *call);
 
