@@ -116,7 +116,7 @@ def elements(pipeline: pipelines.Pipeline) -> Measure:
     """A step takes one element and fetches its mean. What was read ahead is used up before the timing."""
 
     def measure(cluster: Cluster, duration: float) -> Sample:
-        iterator = tf.data.make_initializable_iterator(pipeline(cluster.directory))
+        iterator = tf.data.make_initializable_iterator(pipeline(cluster.directory / "data"))
         mean = tf.add_n([tf.reduce_mean(tf.cast(part, tf.float64)) for part in tf.nest.flatten(iterator.get_next())])
         with tf.Session(cluster.chief.target) as session:
             session.run(iterator.initializer)

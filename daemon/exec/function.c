@@ -50,7 +50,7 @@ static void device_free(void *device) {
 }
 
 /* Takes the unsorted graph's roots. */
-static Plan *plan_on_device(Graph *graph, const char *name, Library *library, Status *status) {
+static Plan *plan_on_device(Graph *graph, const char *name, Status *status) {
     /* Its parts are left open, so it suits whatever device a node asks for. */
     Device *device = g_memdup2(&(Device){g_strdup(name), DEVICE_NAME_OPEN}, sizeof *device);
     g_autoptr(GPtrArray) devices = g_ptr_array_new();
@@ -60,7 +60,7 @@ static Plan *plan_on_device(Graph *graph, const char *name, Library *library, St
         return NULL;
     GRAPH_FOREACH (node, graph)
         node_set_device(node, device);
-    _unref_ KernelCache *kernels = kernel_cache_new_in(library);
+    _unref_ KernelCache *kernels = kernel_cache_new();
     return plan_new(graph, kernels, true, status);
 }
 
@@ -105,8 +105,7 @@ Plan *function_plan(const Function *function, PlanCache *cache, Status *status) 
     if (plan)
         return plan;
     _unref_ Graph *graph = graph_new(function->library->graph);
-    if (add_body(graph, function, status) < 0 ||
-        !(plan = plan_on_device(graph, function->bound.device, function->library, status)))
+    if (add_body(graph, function, status) < 0 || !(plan = plan_on_device(graph, function->bound.device, status)))
         return NULL;
     /* The key is no reference, since a Function may own the cache. The plan keeps its library's memory alive. */
     g_hash_table_insert(cache->plans, g_memdup2(function, sizeof *function), plan);
@@ -131,7 +130,7 @@ static int import_with_one_result(Graph *graph, const String *bytes, Status *sta
 
 Plan *plan_from_graph(const String *bytes, const char *device, Status *status) {
     _unref_ Graph *graph = graph_new(NULL);
-    return import_with_one_result(graph, bytes, status) < 0 ? NULL : plan_on_device(graph, device, NULL, status);
+    return import_with_one_result(graph, bytes, status) < 0 ? NULL : plan_on_device(graph, device, status);
 }
 
 int plan_run(Plan *plan, const FunctionScope *scope, Tensor **arguments, int n_arguments, const Items *borrowed,

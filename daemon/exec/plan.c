@@ -7,7 +7,6 @@ struct KernelCache {
     Object object;
     GMutex lock;
     GHashTable *kernels;
-    Library *library; /* Borrowed. */
 };
 
 static void kernel_cache_destroy(Object *object) {
@@ -19,12 +18,6 @@ KernelCache *kernel_cache_new(void) {
     KernelCache *cache = g_new0(KernelCache, 1);
     cache->object = (Object){1, kernel_cache_destroy};
     cache->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref);
-    return cache;
-}
-
-KernelCache *kernel_cache_new_in(Library *library) {
-    KernelCache *cache = kernel_cache_new();
-    cache->library = library;
     return cache;
 }
 
@@ -116,7 +109,7 @@ static int fill_instruction(Plan *plan, Node *node, KernelCache *kernels, Status
     if (node_is_immediate(node))
         return 0;
     if (node->def.op->flags & OP_CALLS)
-        node->def.library = plan->library = plan->library ?: object_ref(kernels->library) ?: library_new(plan->graph);
+        node->def.library = plan->library = plan->library ?: library_new(plan->graph);
     Kernel *kernel = kernel_for(node, kernels, status);
     if (!kernel || arena_adopt(&plan->arena, kernel, object_unref, status) < 0)
         return -1;

@@ -64,8 +64,6 @@ typedef struct Plan {
  */
 typedef struct KernelCache KernelCache;
 KernelCache *kernel_cache_new(void);
-/* For the plan of one function, whose kernels share the `library` that it came from. */
-KernelCache *kernel_cache_new_in(Library *library);
 
 /* `graph` must be sorted and placed. The plan changes it and keeps it. */
 Plan *plan_new(Graph *graph, KernelCache *kernels, bool optimize, Status *status);

@@ -129,8 +129,8 @@ static int keep(Caching *caching, Tensor *const *element, Status *status) {
             return -1;
         element_share(copy, element, iterator->width);
     }
-    /* A take() of exactly all elements never asks for the end. */
-    if (element && iterator->position != iterator->dataset->cardinality)
+    /* A take() of exactly all elements never asks for the end. A file is too lasting to rest on a claimed count. */
+    if (element && (cache->path || iterator->position != iterator->dataset->cardinality))
         return 0;
     caching->filling = false;
     if (cache->path)

@@ -2,7 +2,7 @@
 
 #include "common/proto.h"
 #include "kernels/data/options.h"
-#include "kernels/state/variable.h"
+#include "kernels/lookup/table.h"
 #include "kernels/tensor-proto.h"
 
 /* That of TensorFlow 2.19. */
@@ -78,7 +78,14 @@ static NodeDef *add_datasets(Export *export, const Tensor *tensor) {
     return add_input(add_input(add_typed(export, "Reshape", 2, "T", DT_VARIANT), pack), add_const(export, shape));
 }
 
-/* As in TensorFlow, the new dataset gets a copy. */
+/* The handle, once `filling` has run. */
+static NodeDef *add_filled(Export *export, const NodeDef *handle, const NodeDef *filling) {
+    NodeDef *filled = add_input(add_typed(export, "Identity", 2, "T", DT_RESOURCE), handle);
+    if (filling && filled)
+        filled->input[filled->n_input++] = arena_printf(&export->arena, export->status, "^%s", filling->name);
+    return filled;
+}
+
 static NodeDef *add_variable(Export *export, Variable *variable) {
     _cleanup_(tensor_unrefp) Tensor *value = variable_read(variable, DT_INVALID, export->status);
     NodeDef *handle = value ? add_typed(export, "VarHandleOp", 0, "dtype", value->dtype) : NULL;
@@ -89,25 +96,53 @@ static NodeDef *add_variable(Export *export, Variable *variable) {
     add_attr(export, handle, "shared_name", VALUE(S, s, {strlen(ANONYMOUS_NAME), (uint8_t *)ANONYMOUS_NAME}));
     NodeDef *assign = add_input(add_typed(export, "AssignVariableOp", 2, "dtype", value->dtype), handle);
     add_input(assign, add_const(export, value));
-    NodeDef *assigned = add_input(add_typed(export, "Identity", 2, "T", DT_RESOURCE), handle);
-    if (assign && assigned)
-        assigned->input[assigned->n_input++] = arena_printf(&export->arena, export->status, "^%s", assign->name);
-    return assigned;
+    return add_filled(export, handle, assign);
 }
 
-/* A handle that has no name would mean nothing in the graph. */
-static NodeDef *add_anonymous(Export *export, Handle *handle) {
-    if (g_str_has_prefix(handle->id.name, "Dummy") && op_find(handle->id.name))
+static NodeDef *add_table(Export *export, Table *table) {
+    RESOURCE_LOCKED(&table->ref.resource);
+    const Buckets *buckets = &table->buckets;
+    DType key_type = buckets->layout.key_type, value_type = buckets->layout.value_type;
+    _cleanup_(tensor_unrefp) Tensor *keys = tensor_new(key_type, SHAPE(buckets->used), export->status);
+    _cleanup_(tensor_unrefp) Tensor *values = tensor_new(value_type, SHAPE(buckets->used), export->status);
+    if (!keys || !values)
+        return NULL;
+    buckets_list(buckets, keys, values);
+    NodeDef *handle = add_typed(export, "AnonymousHashTable", 0, "key_dtype", key_type);
+    add_attr(export, handle, "value_dtype", VALUE(TYPE, type, (int32_t)value_type));
+    NodeDef *import = add_input(add_typed(export, "LookupTableImportV2", 3, "Tin", key_type), handle);
+    add_attr(export, import, "Tout", VALUE(TYPE, type, (int32_t)value_type));
+    add_input(import, add_const(export, keys));
+    add_input(import, add_const(export, values));
+    return add_filled(export, handle, import);
+}
+
+static bool is_filled_table(Resource *resource) {
+    if (!resource || resource->kind != &table_kind)
+        return false;
+    RESOURCE_LOCKED(resource);
+    return ((Table *)resource)->style == TABLE_STATIC && ((Table *)resource)->buckets.used > 0;
+}
+
+/* Static tables and anonymous variables are copied. Anything else goes by name, and is found only on this task. */
+static NodeDef *add_handle(Export *export, Tensor *tensor, Handle *handle) {
+    if (handle->anonymous && g_str_has_prefix(handle->id.name, "Dummy") && op_find(handle->id.name))
         return add_node(export, op_find(handle->id.name)->name, 0, 0);
     g_mutex_lock(&handle->lock);
     _unref_ Resource *resource = object_ref(handle->resolved);
     g_mutex_unlock(&handle->lock);
-    if (!resource || resource->kind != &variable_kind) {
+    NodeDef *node = g_hash_table_lookup(export->made, resource);
+    if (node)
+        return node;
+    if (is_filled_table(resource))
+        node = add_table(export, (Table *)resource);
+    else if (!handle->anonymous)
+        return add_const(export, tensor);
+    else if (resource && resource->kind == &variable_kind)
+        node = add_variable(export, (Variable *)resource);
+    else
         status_set(export->status, STATUS_FAILED_PRECONDITION, "It uses the %s '%s', which has no shared name",
                    resource ? resource->kind->name : "resource", handle->id.name);
-        return NULL;
-    }
-    NodeDef *node = g_hash_table_lookup(export->made, resource) ?: add_variable(export, (Variable *)resource);
     g_hash_table_insert(export->made, resource, node);
     return node;
 }
@@ -116,7 +151,7 @@ static NodeDef *add_tensor(Export *export, Tensor *tensor) {
     if (tensor->count > 0 && dataset_at(tensor, 0))
         return tensor->shape.rank == 0 ? add_dataset(export, dataset_at(tensor, 0)) : add_datasets(export, tensor);
     Handle *handle = tensor->dtype == DT_RESOURCE && tensor->count == 1 ? tensor_object(tensor, 0) : NULL;
-    return handle && handle->anonymous ? add_anonymous(export, handle) : add_const(export, tensor);
+    return handle ? add_handle(export, tensor, handle) : add_const(export, tensor);
 }
 
 static NodeDef *add_dataset(Export *export, const Dataset *dataset) {

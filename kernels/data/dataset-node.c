@@ -10,17 +10,26 @@ static bool has_state_argument(ArgDef *const *arguments, size_t count) {
     return false;
 }
 
+static bool starts_with_any(const char *name, const char *const *prefixes) {
+    while (*prefixes && !g_str_has_prefix(name, *prefixes))
+        prefixes++;
+    return *prefixes;
+}
+
 static DatasetTraits traits_of_op(const Op *op) {
-    if (!op || !(op->flags & OP_STATEFUL) || g_str_equal(op->name, "Assert") ||
-        g_str_has_prefix(op->name, "CheckNumerics"))
+    static const char *const checks[] = {"Assert", "CheckNumerics", NULL};
+    /* TensorFlow lets a dataset with these be saved. */
+    static const char *const onlookers[] = {"LookupTableFind", "LookupTableSize", "Print", "Timestamp", NULL};
+    if (!op || !(op->flags & OP_STATEFUL) || starts_with_any(op->name, checks))
         return 0;
+    if (starts_with_any(op->name, onlookers))
+        return DATASET_OBSERVABLE;
     const OpDef *signature = op_signature(op);
+    if (has_state_argument(signature->input_arg, signature->n_input_arg) || signature->n_output_arg == 0)
+        return DATASET_STATEFUL | DATASET_OBSERVABLE;
     bool calls = false;
     for (size_t i = 0; i < signature->n_attr; i++)
         calls |= strstr(signature->attr[i]->type, "func") != NULL;
-    if (has_state_argument(signature->input_arg, signature->n_input_arg) || signature->n_output_arg == 0 ||
-        g_str_equal(op->name, "Print") || g_str_equal(op->name, "Timestamp"))
-        return DATASET_STATEFUL | DATASET_OBSERVABLE;
     /* A call is as stateful as what it calls, which is looked at too. Reading a file changes nothing. */
     return calls || (op->flags & OP_SLOW) ? 0 : DATASET_STATEFUL;
 }

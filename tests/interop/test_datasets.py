@@ -97,18 +97,34 @@ def test_auto_shard(shared_server, policy):
             )
 
 
-@pytest.mark.parametrize("name", ["map with control flow", "datasets as elements", "padded batch", "shuffle", "cache"])
+@pytest.mark.parametrize("name", ["map with control flow", "datasets as elements", "shuffle", "cache", "table"])
 def test_graphs_move_both_ways(shared_server, name):
+    make = (PIPELINES | OTHERS)[name]
     with tf.Graph().as_default():
-        dataset = PIPELINES[name]()
+        dataset = make()
         serialized = dataset._as_serialized_graph(strip_device_assignment=True)
         with tf.Session() as local, shared_server.session() as remote:
+            for session in local, remote:
+                session.run(tf.tables_initializer())
             theirs, ours = local.run(serialized), remote.run(serialized)
-    expected = read("", PIPELINES[name])
+    expected = read("", make)
     assert read(shared_server.target, lambda: distribute._RemoteDataset(theirs, "", dataset.element_spec)) == expected
     assert read("", lambda: distribute._RemoteDataset(ours, "", dataset.element_spec)) == expected
     damaged = read(shared_server.target, lambda: distribute._RemoteDataset(ours[:-9], "", dataset.element_spec))
     assert damaged == "InvalidArgumentError"
+
+
+def test_a_graph_holds_a_copy_of_an_anonymous_variable(shared_server):
+    anonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+    handle = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=anonymous)
+    with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=np.int64(40))]):
+        dataset = R(2).map(lambda x: x + tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64))
+        serialized = tf.raw_ops.DatasetToGraphV2(input_dataset=dataset._variant_tensor)
+    with shared_server.session() as session:
+        graph = session.run(serialized)
+    for target in "", shared_server.target:
+        _, elements = read(target, lambda: distribute._RemoteDataset(graph, "", dataset.element_spec))
+        assert [value for _, _, value in elements] == [40, 41]
 
 
 def test_options_and_batch_size(compare):

@@ -38,6 +38,21 @@ def test_reinitializing_a_shared_iterator(shared_server):
         assert not session.run(optional.has_value())
 
 
+def test_an_iterator_outlives_its_session(shared_server):
+    """Its datasets were made by a function, and go on making others."""
+    dataset = R(4).flat_map(lambda x: R(x).batch(2)).repeat(2)
+    with tf.Graph().as_default():
+        factory = tf.function(lambda: R(4).flat_map(lambda x: R(x).batch(2)).repeat(2)._variant_tensor)
+        handle = tf.raw_ops.OneShotIterator(
+            dataset_factory=factory.get_concrete_function(), shared_name="lasting", **dataset._flat_structure
+        )
+        with shared_server.session() as session:
+            session.run(handle.op)
+    element = tf.data.Iterator.from_structure(tf.int64, [None], shared_name="lasting").get_next()
+    with shared_server.session() as session:
+        assert [batch.tolist() for batch in drain(session, element)] == [[0], [0, 1], [0, 1], [2]] * 2
+
+
 def test_loops_in_functions(compare):
     @tf.function
     def total(count):
