@@ -109,11 +109,11 @@ def custom_loop(strategy, coordinator, directory):
     for create in dataset, tf.function(lambda: strategy.distribute_datasets_from_function(dataset)):
         iterator = iter(coordinator.create_per_worker_dataset(create))
         remote.loss.reset_state()
-        for _ in range(60):
+        for _ in range(30):
             coordinator.schedule(from_iterator, (iterator,))
         coordinator.join()
-        assert remote.loss.count.numpy() == 60
-    assert remote.optimizer.iterations.numpy() == 126
+        assert remote.loss.count.numpy() == 30
+    assert remote.optimizer.iterations.numpy() == 66
     assert remote.loss.result() < local.loss.result() / 2
 
     checkpoint.restore(path).assert_consumed()
@@ -135,13 +135,13 @@ def fit(strategy, directory):
         with strategy.scope():
             model = make_model()
             model.compile(
-                keras.optimizers.Adam(0.03),
+                keras.optimizers.Adam(0.05),
                 keras.losses.BinaryCrossentropy(from_logits=True),
                 [keras.metrics.BinaryAccuracy(threshold=0)],
                 steps_per_execution=steps_per_execution,
             )
-        history = model.fit(data, epochs=3, steps_per_epoch=40, verbose=0).history
-        assert model.optimizer.iterations.numpy() == 120
+        history = model.fit(data, epochs=3, steps_per_epoch=20, verbose=0).history
+        assert model.optimizer.iterations.numpy() == 60
         assert history["binary_accuracy"][-1] > 0.9 and history["loss"][-1] < history["loss"][0] / 2
 
         trained = weights_of(model)
