@@ -30,38 +30,38 @@ Function *function_new(const OpNode *node, const NameAttrList *named, Status *st
     return g_steal_pointer(&function);
 }
 
-static void add_named(const Library *library, const char *name, GPtrArray *defs) {
-    const FunctionDef *def = library_find(library, name);
+static void add_use(const FunctionFinder *finder, const char *name, Attr *const *attrs, size_t count, GPtrArray *defs) {
+    const FunctionDef *def = finder->find(finder->context, name);
     if (def && !g_ptr_array_find(defs, def, NULL))
         g_ptr_array_add(defs, (void *)def);
-}
-
-static void add_from_attrs(const Library *library, Attr *const *attrs, size_t count, GPtrArray *defs) {
     for (size_t i = 0; i < count; i++) {
         const AttrValue *value = attrs[i]->value;
         bool one = value && value->value_case == ATTR_VALUE__VALUE_FUNC;
         bool many = value && value->value_case == ATTR_VALUE__VALUE_LIST;
         for (size_t j = 0; j < (many ? value->list->n_func : one); j++) {
             const NameAttrList *named = one ? value->func : value->list->func[j];
-            add_named(library, named->name, defs);
-            add_from_attrs(library, named->attr, named->n_attr, defs);
+            add_use(finder, named->name, named->attr, named->n_attr, defs);
         }
     }
 }
 
-void function_list_reachable(const Function *function, GPtrArray *defs) {
-    if (!function->def)
-        return;
+void functions_reachable(const FunctionFinder *finder, const NameAttrList *named, GPtrArray *defs) {
     size_t next = defs->len;
-    add_named(function->library, function->named->name, defs);
-    add_from_attrs(function->library, function->named->attr, function->named->n_attr, defs);
+    add_use(finder, named->name, named->attr, named->n_attr, defs);
     for (; next < defs->len; next++) {
         const FunctionDef *def = defs->pdata[next];
-        for (size_t i = 0; i < def->n_node_def; i++) {
-            add_named(function->library, def->node_def[i]->op, defs);
-            add_from_attrs(function->library, def->node_def[i]->attr, def->node_def[i]->n_attr, defs);
-        }
+        for (size_t i = 0; i < def->n_node_def; i++)
+            add_use(finder, def->node_def[i]->op, def->node_def[i]->attr, def->node_def[i]->n_attr, defs);
     }
+}
+
+static const FunctionDef *find_in_library(void *library, const char *name) {
+    return library_find(library, name);
+}
+
+void function_list_reachable(const Function *function, GPtrArray *defs) {
+    if (function->def)
+        functions_reachable(&(FunctionFinder){find_in_library, function->library}, function->named, defs);
 }
 
 int function_check_results(const Function *function, const DType *types, int count, Status *status) {

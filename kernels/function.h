@@ -35,6 +35,13 @@ struct FunctionScope {
 Function *function_new(const OpNode *node, const NameAttrList *named, Status *status);
 /* Appends the FunctionDef and all that it may call, leaving out those that `defs` has already. */
 void function_list_reachable(const Function *function, GPtrArray *defs);
+/* The same for an op or function, with whatever `find` gives for a name. That is NULL if it is not a function's. */
+typedef struct FunctionFinder {
+    const FunctionDef *(*find)(void *context, const char *name);
+    void *context;
+} FunctionFinder;
+void functions_reachable(const FunctionFinder *finder, const NameAttrList *named, GPtrArray *defs);
+
 int function_check_results(const Function *function, const DType *types, int count, Status *status);
 
 /* From the body of call_on_strand(). Borrows the arguments, and gives a reference to each of the function's results. */

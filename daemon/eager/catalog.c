@@ -1,6 +1,7 @@
 #include "daemon/eager/catalog.h"
 
 #include "daemon/eager/identity.h"
+#include "kernels/function.h"
 
 /* For one function, and for all single ops together. A cache that is full starts afresh. */
 #define CACHED_ROUTINES_MAX 1024
@@ -128,14 +129,12 @@ typedef struct Gatherer {
     Catalog *catalog;
     Graph *graph;
     GHashTable *bundled; /* Those that came with a registration. */
-    GPtrArray *unvisited;
 } Gatherer;
 
-static void gather_function(Gatherer *gatherer, const char *name) {
+static const FunctionDef *gather_function(void *context, const char *name) {
+    const Gatherer *gatherer = context;
     Graph *graph = gatherer->graph;
-    if (g_hash_table_contains(graph->functions, name))
-        return;
-    FunctionDef *def = g_hash_table_lookup(gatherer->bundled, name);
+    FunctionDef *def = g_hash_table_lookup(graph->functions, name) ?: g_hash_table_lookup(gatherer->bundled, name);
     const Entry *entry = def ? NULL : g_hash_table_lookup(gatherer->catalog->functions, name);
     if (entry && !graph->failure.code &&
         arena_adopt(&graph->arena, object_ref(entry->memory), object_unref, &graph->failure) == 0) {
@@ -146,35 +145,18 @@ static void gather_function(Gatherer *gatherer, const char *name) {
                 g_hash_table_insert(gatherer->bundled, (char *)bundle->function[i]->signature->name,
                                     bundle->function[i]);
     }
-    if (!def)
-        return;
-    g_hash_table_insert(graph->functions, (char *)def->signature->name, def);
-    g_ptr_array_add(gatherer->unvisited, def);
-}
-
-static void gather_use(Gatherer *gatherer, const char *name, Attr *const *attrs, size_t n_attrs) {
-    gather_function(gatherer, name);
-    for (size_t i = 0; i < n_attrs; i++) {
-        const AttrValue *value = attrs[i]->value;
-        if (value && value->value_case == ATTR_VALUE__VALUE_FUNC)
-            gather_use(gatherer, value->func->name, value->func->attr, value->func->n_attr);
-        for (size_t j = 0; value && value->value_case == ATTR_VALUE__VALUE_LIST && j < value->list->n_func; j++)
-            gather_use(gatherer, value->list->func[j]->name, value->list->func[j]->attr, value->list->func[j]->n_attr);
-    }
+    if (def)
+        g_hash_table_insert(graph->functions, (char *)def->signature->name, def);
+    return def;
 }
 
 /* Returns a new reference to the operation's entry. */
 static Entry *gather(Catalog *catalog, const Operation *operation, Graph *graph) {
     g_autoptr(GHashTable) bundled = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GPtrArray) unvisited = g_ptr_array_new();
-    Gatherer gatherer = {catalog, graph, bundled, unvisited};
+    g_autoptr(GPtrArray) visited = g_ptr_array_new();
+    NameAttrList called = {.name = operation->name, .n_attr = operation->n_attrs, .attr = operation->attrs};
     LOCKED(&catalog->lock);
-    gather_use(&gatherer, operation->name, operation->attrs, operation->n_attrs);
-    for (size_t i = 0; i < unvisited->len; i++) {
-        const FunctionDef *def = unvisited->pdata[i];
-        for (size_t j = 0; j < def->n_node_def; j++)
-            gather_use(&gatherer, def->node_def[j]->op, def->node_def[j]->attr, def->node_def[j]->n_attr);
-    }
+    functions_reachable(&(FunctionFinder){gather_function, &(Gatherer){catalog, graph, bundled}}, &called, visited);
     return object_ref(entry_for(catalog, operation));
 }
 
