@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import tensorflow.compat.v1 as tf
 from bench.op_row import Rng, Row, floats
 
 raw = tf.raw_ops
+Table = tf.lookup.experimental.MutableHashTable | tf.lookup.experimental.DenseHashTable
 COUNT = 200_000
 
 
-def strings(values: Any) -> np.ndarray:
+def strings(values: Iterable[str | bytes]) -> np.ndarray:
     return np.array([value.encode() if isinstance(value, str) else value for value in values], object)
 
 
@@ -54,7 +55,7 @@ CLICK = (
 )
 
 
-def one_feature(title: str, count: int, kind: str, values: Callable[[Rng], Any], spec: Any) -> Row:
+def one_feature(title: str, count: int, kind: str, values: Callable[[Rng], Any], spec: tf.io.FixedLenFeature) -> Row:
     return Row(
         f"ParseExample, {title}",
         lambda x: tf.io.parse_example(x, {"x": spec}),
@@ -68,14 +69,14 @@ def sequences(rng: Rng) -> list[np.ndarray]:
     return [strings([message.SerializeToString()] * 256)]
 
 
-def filled(table: Any, keys: Any, values: Any) -> Any:
+def filled(table: Table, keys: tf.Variable, values: tf.Variable) -> Table:
     """The table gets its entries when the variables that hold them do."""
     inserted = table.insert(keys.initial_value, values.initial_value)
     tf.add_to_collection(tf.GraphKeys.TABLE_INITIALIZERS, inserted)
     return table
 
 
-def table_rows(title: str, make: Callable[[], Any], width: tuple[int, ...]) -> list[Row]:
+def table_rows(title: str, make: Callable[[], Table], width: tuple[int, ...]) -> list[Row]:
     def inputs(rng: Rng) -> list[np.ndarray]:
         return [rng.permutation(2 * COUNT)[:COUNT] * 7 + 1, floats(rng, COUNT, *width), rng.permutation(COUNT) * 7 + 1]
 
@@ -85,7 +86,7 @@ def table_rows(title: str, make: Callable[[], Any], width: tuple[int, ...]) -> l
     ]
 
 
-def vocabulary(keys: Any, wanted: Any) -> Any:
+def vocabulary(keys: tf.Variable, wanted: tf.Variable) -> tf.Tensor:
     entries = tf.lookup.KeyValueTensorInitializer(keys.initial_value, tf.range(COUNT, dtype=tf.int64))
     return tf.lookup.StaticHashTable(entries, -1).lookup(wanted.value())
 

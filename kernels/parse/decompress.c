@@ -4,11 +4,10 @@
 #include <zstd.h>
 
 #include "kernels/io/file-op.h"
+#include "kernels/io/reader.h"
 #include "kernels/strings/rewrite.h"
 
 #define PIECE_BYTES (128 << 10)
-/* What inflateInit2() wants added for a gzip header. */
-#define GZIP_WINDOW_FLAG 16
 
 typedef enum Codec { CODEC_NONE, CODEC_ZLIB, CODEC_GZIP, CODEC_ZSTD } Codec;
 
@@ -27,7 +26,7 @@ static int inflate_all(Call *call, Span packed, bool gzip, Buffer *out) {
     if (packed.size > BUFFER_MAX_BYTES)
         return call_invalid(call, "The compressed data is larger than 2 GiB");
     g_auto(z_stream) stream = {(const Bytef *)packed.data, (uInt)packed.size};
-    if (inflateInit2(&stream, MAX_WBITS + gzip * GZIP_WINDOW_FLAG) != Z_OK)
+    if (inflateInit2(&stream, compression_window_bits(gzip ? COMPRESSION_GZIP : COMPRESSION_ZLIB)) != Z_OK)
         return no_memory(call);
     for (;;) {
         TRY(call_check_wanted(call));

@@ -343,7 +343,7 @@ static void write_indices(Tensor *indices, int64_t at, int64_t count, const int6
     }
 }
 
-static int copy_cell(const Parser *parser, int64_t example, int i, Status *status) {
+static int copy_cell(const Parser *parser, int64_t example, int i, Buffer *unfilled) {
     const Feature *feature = &parser->features[i];
     const Cell *cell = &parser->cells[example * parser->count + i];
     Tensor *const *parts = parser->results[i].parts;
@@ -359,7 +359,7 @@ static int copy_cell(const Parser *parser, int64_t example, int i, Status *statu
         WireField field;
         if (feature->is_list && wire_next(&steps, &field))
             value_list_open(field.bytes, &list);
-        int64_t count = value_list_read(list, parts[PART_VALUES], at, status);
+        int64_t count = value_list_read(list, parts[PART_VALUES], at, unfilled);
         TRY(count);
         if (parts[PART_INDICES])
             write_indices(parts[PART_INDICES], at, count, (int64_t[]){parser->batched ? example : step, step});
@@ -372,16 +372,17 @@ static int copy_cell(const Parser *parser, int64_t example, int i, Status *statu
     return 0;
 }
 
-static int copy_cells(const Parser *parser, int64_t begin, int64_t end, bool strings, Status *status) {
+/* The strings, or with `unfilled` NULL the numbers. */
+static int copy_cells(const Parser *parser, int64_t begin, int64_t end, Buffer *unfilled) {
     for (int64_t example = begin; example < end; example++)
         for (int i = 0; i < parser->count; i++)
-            if ((parser->features[i].dtype == DT_STRING) == strings)
-                TRY(copy_cell(parser, example, i, status));
+            if ((parser->features[i].dtype == DT_STRING) == (unfilled != NULL))
+                TRY(copy_cell(parser, example, i, unfilled));
     return 0;
 }
 
 static void copy_numbers(void *parser, int64_t begin, int64_t end) {
-    copy_cells(parser, begin, end, false, NULL);
+    copy_cells(parser, begin, end, NULL);
 }
 
 static int parse(Parser *parser, Status *status) {
@@ -395,7 +396,11 @@ static int parse(Parser *parser, Status *status) {
     place_cells(parser);
     TRY(make_results(parser, status));
     parallel_for(examples, nanoseconds_each, copy_numbers, parser);
-    return parser->has_strings ? copy_cells(parser, 0, examples, true, status) : 0;
+    BUFFER(unfilled, status);
+    if (parser->has_strings)
+        TRY(copy_cells(parser, 0, examples, &unfilled));
+    value_lists_finish(&unfilled);
+    return 0;
 }
 
 int examples_parse(const Tensor *serialized, const Tensor *names, const Feature *features, int count,

@@ -1,7 +1,10 @@
 #include "kernels/parse/value-list.h"
 
 #include "kernels/array/access.h"
+#include "kernels/parallel.h"
 #include "kernels/parse/wire.h"
+
+#define LONG_STRING_BYTES 2048
 
 bool value_list_open(Span feature, ValueList *ret) {
     ValueList list = {feature.data};
@@ -58,12 +61,39 @@ int64_t value_list_count(ValueList list) {
     return rest.size == 0 ? total : -1;
 }
 
-int64_t value_list_read(ValueList list, Tensor *out, int64_t at, Status *status) {
+typedef struct Copy {
+    char *to;
+    Span from;
+} Copy;
+
+static int read_string(Span bytes, Tensor *out, int64_t at, Buffer *unfilled) {
+    if (bytes.size < LONG_STRING_BYTES)
+        return tensor_set_span(out, at, bytes, unfilled->status);
+    String *string = string_new(NULL, bytes.size, unfilled->status);
+    if (!string)
+        return -1;
+    tensor_set_object(out, at, string);
+    buffer_append(unfilled, &(Copy){string->data, bytes}, sizeof(Copy));
+    return unfilled->failed ? -1 : 0;
+}
+
+static void copy_range(void *copies, int64_t begin, int64_t end) {
+    for (const Copy *copy = (Copy *)copies + begin; copy < (Copy *)copies + end; copy++)
+        memcpy(copy->to, copy->from.data, copy->from.size);
+}
+
+void value_lists_finish(const Buffer *unfilled) {
+    if (unfilled->size > 0)
+        parallel_for((int64_t)(unfilled->size / sizeof(Copy)), (double)((Copy *)unfilled->data)->from.size / 10,
+                     copy_range, unfilled->data);
+}
+
+int64_t value_list_read(ValueList list, Tensor *out, int64_t at, Buffer *unfilled) {
     Span rest = {list.data, list.size};
     int64_t start = at;
     for (WireField field; wire_next(&rest, &field);)
         if (list.dtype == DT_STRING) {
-            TRY(tensor_set_span(out, at++, field.bytes, status));
+            TRY(read_string(field.bytes, out, at++, unfilled));
         } else if (list.dtype == DT_FLOAT) {
             copy_item((float *)out->data + at, field.bytes.data, field.bytes.size);
             at += (int64_t)(field.bytes.size / sizeof(float));

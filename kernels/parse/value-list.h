@@ -1,7 +1,7 @@
 /* The values of one tensorflow.Feature message. */
 #pragma once
 
-#include "kernels/strings/span.h"
+#include "kernels/strings/buffer.h"
 
 /* The field numbers in Feature. */
 enum { FEATURE_BYTES_LIST = 1, FEATURE_FLOAT_LIST = 2, FEATURE_INT64_LIST = 3 };
@@ -16,6 +16,8 @@ typedef struct ValueList {
 bool value_list_open(Span feature, ValueList *ret);
 /* -1 if the list is damaged. */
 int64_t value_list_count(ValueList list);
-/* Copies a list that has been counted to `out`, from element `at` on, and returns the count. Only strings can fail, and
- * numbers may be read on any thread. */
-int64_t value_list_read(ValueList list, Tensor *out, int64_t at, Status *status);
+/* Copies a list that has been counted to `out`, from element `at` on, and returns the count. Numbers cannot fail, need
+ * no `unfilled`, and may be read on any thread. Long strings are only allocated, and noted there. */
+int64_t value_list_read(ValueList list, Tensor *out, int64_t at, Buffer *unfilled);
+/* Fills the long strings, on several threads. */
+void value_lists_finish(const Buffer *unfilled);

@@ -1,6 +1,6 @@
 #include "kernels/array/region.h"
 #include "kernels/math/elementwise.h"
-#include "kernels/strings/span.h"
+#include "kernels/parallel.h"
 #include "kernels/strings/utf8.h"
 
 /* The state is whether the unit is a character. */
@@ -16,18 +16,30 @@ static size_t count_characters(Span text) {
     return count;
 }
 
+typedef struct Measuring {
+    const Call *call;
+    atomic_bool overflowed;
+} Measuring;
+
+static void length_range(void *context, int64_t begin, int64_t end) {
+    Measuring *measuring = context;
+    const Tensor *in = measuring->call->in[0];
+    int32_t *out = measuring->call->out[0]->data;
+    bool in_characters = *(int *)measuring->call->state;
+    for (int64_t i = begin; i < end; i++) {
+        size_t length = in_characters ? count_characters(tensor_span(in, i)) : tensor_span(in, i).size;
+        if (length > INT32_MAX)
+            measuring->overflowed = true;
+        out[i] = (int32_t)length;
+    }
+}
+
 static int length_cpu(Call *call) {
     if (!call_output(call, 0, &call->in[0]->shape))
         return -1;
-    bool in_characters = *(int *)call->state;
-    for (int64_t i = 0; i < call->in[0]->count; i++) {
-        Span text = tensor_span(call->in[0], i);
-        size_t length = in_characters ? count_characters(text) : text.size;
-        if (length > INT32_MAX)
-            return call_invalid(call, "The length of string %" PRId64 " does not fit an int32", i);
-        ((int32_t *)call->out[0]->data)[i] = (int32_t)length;
-    }
-    return 0;
+    Measuring measuring = {call};
+    parallel_for(call->in[0]->count, *(int *)call->state ? 20 : 2, length_range, &measuring);
+    return measuring.overflowed ? call_invalid(call, "The length of a string does not fit an int32") : 0;
 }
 
 static int set_part(Call *call, int64_t index, String *whole, Span part) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "kernels/io/checksum.h"
-#include "kernels/io/file.h"
+#include "kernels/io/records.h"
 #include "kernels/parse/wire.h"
 #include "kernels/resource.h"
 #include "kernels/summary/summary.h"
@@ -98,13 +98,12 @@ static int create_file(Call *call) {
         g_strdup_printf("events.out.tfevents.%010" PRId64 ".%s.%d.%d%s%.255s", g_get_real_time() / G_USEC_PER_SEC,
                         g_get_host_name(), getpid(), files++, *suffix == '.' ? "" : ".", suffix);
     g_autofree char *path = g_build_filename(directory, name, NULL);
-    DRAFT(empty, call->status); /* It makes the directories. */
-    TRY(draft_open(&empty, path));
-    TRY(draft_sync(&empty));
-    TRY(draft_commit(&empty));
     BUFFER(first, call->status);
     TRY(pack_event(&first, 0, EVENT_FILE_VERSION, SPAN("brain.Event:2")));
-    TRY(append_record(path, (Span){first.data, first.size}, call->status));
+    _cleanup_(record_writer_clear) RecordWriter records = {0};
+    TRY(record_writer_open(&records, path, COMPRESSION_NONE, call->status));
+    TRY(record_writer_add(&records, first.data, first.size, call->status));
+    TRY(record_writer_commit(&records, call->status));
     writer->path = g_steal_pointer(&path);
     return 0;
 }

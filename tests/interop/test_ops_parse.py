@@ -25,7 +25,9 @@ def feature(rng, kind, count):
         return tf.train.Feature(float_list={"value": rng.standard_normal(count)})
     if kind == "i":
         return tf.train.Feature(int64_list={"value": rng.integers(-9, 9, count) << rng.integers(0, 60, count)})
-    return tf.train.Feature(bytes_list={"value": [rng.bytes(rng.choice([0, 3, 200])) for _ in range(count)]})
+    return tf.train.Feature(
+        bytes_list={"value": [rng.bytes(rng.choice([0, 3, 3, 3, 200, 3000])) for _ in range(count)]}
+    )
 
 
 def plain_features(rng):
@@ -161,7 +163,11 @@ def test_a_bad_example_is_named(compare, rng):
 
 
 def test_damaged_examples_are_refused_or_read(shared_server, rng):
-    message = np.frombuffer(tf.train.Example(features=plain_features(rng)).SerializeToString(), np.uint8)
+    features = plain_features(rng)
+    for each in features.feature.values():
+        if each.HasField("bytes_list"):  # Or most damage would fall within strings.
+            each.bytes_list.value[:] = [value[:3] for value in each.bytes_list.value]
+    message = np.frombuffer(tf.train.Example(features=features).SerializeToString(), np.uint8)
     serialized = tf.placeholder(tf.string, [None])
     lists = {"sparse s": tf.io.VarLenFeature(tf.string), "rows i": tf.io.FixedLenSequenceFeature([], tf.int64, True)}
     parsed = [tf.io.parse_example(serialized, plain_specs()), tf.io.parse_sequence_example(serialized, {}, lists)]
