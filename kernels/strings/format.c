@@ -20,11 +20,12 @@ static int as_string_init(const OpNode *node, void *state, Status *status) {
     bool scientific = attr_bool(node, "scientific"), shortest = attr_bool(node, "shortest");
     g_autofree char *fill = attr_string(node, "fill");
     if (dtype_in(dtype, TYPES_INTEGER | TYPE(DT_BOOL)) && (scientific || shortest || precision >= 0))
-        return status_invalid(status, "scientific, shortest and precision do not apply to %s", dtype_name(dtype));
+        return status_invalid(status, "%s not supported for %s",
+                              scientific || shortest ? "scientific and shortest" : "precision", dtype_name(dtype));
     if (scientific && shortest)
-        return status_invalid(status, "Choose either scientific or shortest");
+        return status_invalid(status, "Cannot select both scientific and shortest");
     if (strlen(fill) > 1 || !strchr(" +-0#", *fill))
-        return status_invalid(status, "fill must be empty or one of ' ', '+', '-', '0' and '#'");
+        return status_invalid(status, "Fill string must be one or fewer of ' ', '+', '-', '0' and '#'");
     if (width > MAX_DIGITS || precision > MAX_DIGITS)
         return status_invalid(status, "width and precision must be at most %d", MAX_DIGITS);
 
