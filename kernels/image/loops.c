@@ -26,10 +26,11 @@ static inline __attribute__((always_inline)) void filter_lanes(float *restrict o
                                                                int lanes) {
     for (int64_t x = 0; x < pixels; x++) {
         float sums[8] = {0};
-        for (const Tap *tap = filter->taps + filter->starts[x]; tap < filter->taps + filter->starts[x + 1]; tap++)
+        for (const Tap *tap = filter->taps + filter->starts[x]; tap < filter->taps + filter->starts[x + 1]; tap++) {
 #pragma GCC unroll 8
             for (int c = 0; c < lanes; c++)
                 sums[c] += tap->weight * line[tap->source * channels + c];
+        }
 #pragma GCC unroll 8
         for (int c = 0; c < lanes; c++)
             out[x * channels + c] = sums[c];

@@ -7,14 +7,18 @@ typedef struct Formats {
     char from[MAX_AXES + 1], to[MAX_AXES + 1];
 } Formats;
 
+static int check_length(const char *format, const char *which, Status *status) {
+    if (strlen(format) != 4 && strlen(format) != MAX_AXES)
+        return status_invalid(status, "%s format must be of length 4 or 5, unlike %s", which, format);
+    return 0;
+}
+
 static int formats_init(const OpNode *node, void *state, Status *status) {
     Formats *formats = state;
     g_autofree char *from = attr_string(node, "src_format"), *to = attr_string(node, "dst_format");
     size_t length = strlen(from);
-    for (const char *format = from; format; format = format == from ? to : NULL)
-        if (strlen(format) != 4 && strlen(format) != MAX_AXES)
-            return status_invalid(status, "%s format must be of length 4 or 5, unlike %s",
-                                  format == from ? "Source" : "Destination", format);
+    TRY(check_length(from, "Source", status));
+    TRY(check_length(to, "Destination", status));
     for (size_t i = 0; i < length; i++)
         if (strlen(to) != length || !strchr(to, from[i]) || strchr(from + i + 1, from[i]))
             return status_invalid(status, "The formats must determine a permutation, unlike %s and %s", from, to);

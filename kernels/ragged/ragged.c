@@ -103,7 +103,7 @@ static int gather_cpu(Call *call) {
     Rows rows;
     TRY(ragged_read(call, call->in, call->n_in - 2, SPLITS_STAY_WITHIN, &params));
     int uniform = indices->shape.rank - 1;
-    if (params.levels == 0 || call->n_out - 1 != uniform + params.levels)
+    if (params.levels < 1 || call->n_out - 1 != uniform + params.levels)
         return call_invalid(call, "Gathering from %d ragged levels by indices of shape %s does not give %d",
                             params.levels, SHAPE_TEXT(&indices->shape), call->n_out - 1);
     TRY(rows_from_indices(call, indices, SHAPE(params.rows), 0, &rows));

@@ -7,7 +7,7 @@
 typedef enum SplitsRule { SPLITS_COVER_ALL, SPLITS_STAY_WITHIN } SplitsRule;
 
 /* Checks one level against the number of rows below it. */
-const int64_t *ragged_read_splits(Call *call, const Tensor *splits, int64_t rows_below, SplitsRule rule);
+const int64_t *ragged_read_splits(Call *call, const Tensor *tensor, int64_t rows_below, SplitsRule rule);
 
 typedef struct Ragged {
     int levels;

@@ -29,9 +29,13 @@ static int64_t row_length(const Bounds *bounds, DType dtype, int64_t row) {
 
 /* By repeated addition, which rounds as TensorFlow does. */
 #define FILL(T, Wide) \
-    for (T *next = (T *)values->data + begin, value = (T)BOUND(Wide, STARTS), delta = (T)BOUND(Wide, DELTAS); \
-         next < (T *)values->data + end; value += delta) \
-    *next++ = value
+    do { \
+        T value = (T)BOUND(Wide, STARTS), delta = (T)BOUND(Wide, DELTAS); \
+        for (int64_t i = begin; i < end; i++) { \
+            ((T *)values->data)[i] = value; \
+            value += delta; \
+        } \
+    } while (0)
 
 static void fill_row(const Bounds *bounds, int64_t row, Tensor *values, int64_t begin, int64_t end) {
     switch (values->dtype) {

@@ -8,8 +8,6 @@
 
 typedef enum Family { GAMMA, POISSON, BINOMIAL, BOUNDED_NORMAL } Family;
 
-/* The parameters are the op's last inputs. */
-static const int parameter_counts[] = {[GAMMA] = 1, [POISSON] = 1, [BINOMIAL] = 2, [BOUNDED_NORMAL] = 4};
 enum { MEAN, DEVIATION, LOWEST, HIGHEST, MAX_PARAMETERS };
 
 typedef struct Form {
@@ -68,9 +66,9 @@ static void draw_tiles(void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* Broadcasts the parameters against each other. */
+/* The parameters are the op's last inputs, and broadcast against each other. */
 static int read_parameters(Call *call, Job *job, Shape *ret) {
-    int count = parameter_counts[job->family];
+    int count = job->family == BOUNDED_NORMAL ? MAX_PARAMETERS : job->family == BINOMIAL ? 2 : 1;
     Tensor **given = call->in + call->n_in - count;
     job->parameter_type = given[0]->dtype;
     if (!dtype_in(job->parameter_type, TYPES_REAL))
@@ -133,7 +131,7 @@ static int draw_cpu(Call *call) {
     if (!(job.out = call_output(call, 0, &shape)))
         return -1;
     int64_t count = job.out->count;
-    if (form->family == BOUNDED_NORMAL && count > 0)
+    if (job.family == BOUNDED_NORMAL && count > 0)
         TRY(check_bounds(call, &job));
     /* How far TensorFlow moves a tf.random.Generator on for binomial values. */
     int64_t used = form->source == SOURCE_VARIABLE ? 50 * (count + 3 * job.sets) : count;

@@ -14,7 +14,7 @@ static int reduce_init(const OpNode *node, void *state, Status *status) {
 /* Gives each entry the coordinates, and the tensor the shape, that it has in the result. */
 static int project(Call *call, Sparse *sparse) {
     const Tensor *axes = call->in[3];
-    int rank = sparse->shape.rank, sources[SHAPE_MAX_RANK];
+    int rank = sparse->shape.rank, sources[SHAPE_MAX_RANK] = {0};
     if (axes->shape.rank > 1)
         return tensor_check_rank(axes, 1, "reduction_axes", call->status);
     unsigned reduced = 0;
