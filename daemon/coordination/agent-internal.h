@@ -33,7 +33,7 @@ struct Agent {
 
 /* The calls that have ended meanwhile are told when the outermost lock is released. */
 Agent *agent_lock(Agent *agent);
-void agent_unlock(Agent **agent);
+void agent_unlock(Agent **locked);
 #define AGENT_LOCKED(agent) \
     G_GNUC_UNUSED _cleanup_(agent_unlock) \
     Agent *locked_agent = agent_lock(agent)

@@ -66,7 +66,9 @@ static int serve(LeaderCall *call, const void *request, Status *status) {
 
 static int watch_failures(LeaderCall *call, Group *group, const void *message, Status *status) {
     const FailuresRequest *request = message;
-    int task = tf_find_task(call, request->stamp ? request->stamp->task : NULL, status);
+    if (!request->stamp)
+        return status_invalid(status, "The request names no task");
+    int task = tf_find_task(call, request->stamp->task, status);
     TRY(task);
     TRY(group_check_incarnation(group, task, request->stamp->incarnation, status));
     return group_watch_failures(group, task, request->version, &call->waiter, status);
