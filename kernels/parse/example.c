@@ -386,7 +386,8 @@ static void copy_numbers(void *parser, int64_t begin, int64_t end) {
 }
 
 static int parse(Parser *parser, Status *status) {
-    int64_t examples = parser->first_bad = parser->serialized->count;
+    int64_t examples = parser->serialized->count;
+    parser->first_bad = examples;
     TRY(parser_prepare(parser, status));
     double nanoseconds_each =
         20.0 * parser->count + (examples ? (double)tensor_span(parser->serialized, 0).size / 4 : 0);

@@ -54,6 +54,6 @@ static inline void wire_append(Buffer *message, int number, Span bytes) {
 /* Appends what `part` holds as a field, and empties it. */
 static inline void wire_move(Buffer *message, int number, Buffer *part) {
     message->failed |= part->failed;
-    wire_append(message, number, (Span){part->data, part->size});
+    wire_append(message, number, (Span){part->data ?: "", part->size});
     part->size = 0;
 }

@@ -14,7 +14,9 @@ int charset_open(Charset *charset, const char *name, Status *status) {
     for (charset->encoding = UTF_8; charset->encoding < ENCODING_OTHER; charset->encoding++)
         if (g_ascii_strcasecmp(joined, unicode[charset->encoding]) == 0)
             return 0;
-    const char *spellings[] = {name, hyphenated, joined};
+    /* TensorFlow's Shift JIS is that of Windows, which keeps the backslash. */
+    bool is_shift_jis = g_ascii_strcasecmp(joined, "shiftjis") == 0 || g_ascii_strcasecmp(joined, "sjis") == 0;
+    const char *spellings[] = {is_shift_jis ? "CP932" : name, hyphenated, joined};
     /* To iconv, no name means the locale's, and a slash starts options. */
     for (size_t i = 0; *joined && !strchr(name, '/') && i < G_N_ELEMENTS(spellings); i++) {
         GIConv converter = g_iconv_open("WCHAR_T", spellings[i]);

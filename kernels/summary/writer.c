@@ -71,7 +71,7 @@ static int write_event(Call *call, EventField what, Span bytes) {
     TRY(tensor_check_rank(call->in[1], 0, "step", call->status));
     BUFFER(event, call->status);
     TRY(pack_event(&event, tensor_index(call->in[1], 0), what, bytes));
-    return write_packed(call, &(Span){event.data, event.size});
+    return write_packed(call, &(Span){event.data ?: "", event.size});
 }
 
 int writer_add_summary(Call *call, Span summary) {

@@ -108,7 +108,7 @@ def test_ngrams_and_segment_joins(compare, rng):
 @pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16-BE", "utf-16-le", "UTF-16", "UTF-32-LE", "latin1", "shift_jis"])
 def test_decoding(compare, rng, encoding):
     # Without a byte-order mark UTF-16 is big-endian.
-    pieces = [c.encode("utf-16-be" if encoding == "UTF-16" else encoding, "ignore") for c in "a\n\0é日ｱ😀"]
+    pieces = [c.encode("utf-16-be" if encoding == "UTF-16" else encoding, "ignore") for c in "a\\\n\0é日ｱ😀"]
     if encoding.upper().startswith("UTF"):
         pieces += [b"\xff", b"\xd8\xd8", b"\xed\xa0\x80", b"\xf0\x9f", b"\xc0\xaf", b"\xe0\x80"]
     strings, cases = made_of(rng, pieces), []
