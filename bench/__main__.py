@@ -27,7 +27,15 @@ import tensorflow.compat.v1 as tf
 
 from bench import chart, hosts, limits
 from bench.workloads import GROUPS, Sample, Steps, Workload
-from examples.local_cluster import Addresses, Cluster, ClusterError, exit_on_signals, flowd_command, local_cluster
+from examples.local_cluster import (
+    Addresses,
+    Cluster,
+    ClusterError,
+    TaskCommand,
+    exit_on_signals,
+    flowd_command,
+    local_cluster,
+)
 
 TOLERANCE = 1e-4
 HEADLINE_GROUPS = {"One task", "Cluster"}
@@ -44,7 +52,7 @@ def stock_command(addresses: Addresses, job: str, index: int, directory: pathlib
     return [sys.executable, str(script), json.dumps(addresses), job, str(index)]
 
 
-SERVERS = {"stock": stock_command, "flowd": flowd_command}
+SERVERS: dict[str, TaskCommand] = {"stock": stock_command, "flowd": flowd_command}
 
 
 def check_agreement(stock: Sample, flowd: Sample) -> None:
