@@ -6,13 +6,13 @@ import tensorflow.compat.v1 as tf
 from bench.op_row import Rng, Row, floats, raw_row
 
 raw = tf.raw_ops
-SMALL, LARGE = np.int32([224, 224]), np.int32([500, 750])
-RATIO, NO_SHIFT = np.float32(SMALL / LARGE), np.float32([0, 0])
+SMALL, LARGE = np.array([224, 224], "int32"), np.array([500, 750], "int32")
+RATIO, NO_SHIFT = np.array(SMALL / LARGE, "float32"), np.array([0, 0], "float32")
 
 
 def photo(rng: Rng) -> np.ndarray:
     y, x, c = np.ogrid[:1000, :1500, :3]
-    return (120 + 90 * np.sin(x / (20 + c)) * np.cos(y / 30) + rng.integers(12, size=(1000, 1500, 3))).astype("uint8")
+    return np.array(120 + 90 * np.sin(x / (20 + c)) * np.cos(y / 30) + rng.integers(12, size=(1000, 1500, 3)), "uint8")
 
 
 def photo_file(rng: Rng, op: str) -> np.ndarray:
@@ -42,14 +42,18 @@ def resize_rows(op: str) -> list[Row]:
 
 
 def transform_row(method: str) -> Row:
-    turn = np.float32([[0.9, -0.3, 50, 0.3, 0.9, -40, 0, 0]])
+    turn = np.array([[0.9, -0.3, 50, 0.3, 0.9, -40, 0, 0]], "float32")
     options = {"interpolation": method, "fill_mode": "REFLECT"}
     return raw_row("ImageProjectiveTransformV2", method.lower(), lambda rng: [batch(rng), turn, SMALL], 1e-3, **options)
 
 
 ROWS = [
     raw_row("DecodeJpeg", "1500x1000", lambda rng: [photo_file(rng, "EncodeJpeg")]),
-    raw_row("DecodeAndCropJpeg", "600x500", lambda rng: [photo_file(rng, "EncodeJpeg"), np.int32([99, 99, 500, 600])]),
+    raw_row(
+        "DecodeAndCropJpeg",
+        "600x500",
+        lambda rng: [photo_file(rng, "EncodeJpeg"), np.array([99, 99, 500, 600], "int32")],
+    ),
     raw_row("DecodePng", "1500x1000", lambda rng: [photo_file(rng, "EncodePng")]),
     raw_row("EncodeJpeg", "1500x1000", lambda rng: [photo(rng)]),
     raw_row("EncodePng", "400x300", lambda rng: [photo(rng)[:300, :400]], None),
@@ -59,15 +63,21 @@ ROWS = [
     raw_row("ResizeBicubicGrad", "up", lambda rng: [batch(rng), batch(rng, SMALL)], 1e-3),
     raw_row("ScaleAndTranslate", "down", lambda rng: [batch(rng), SMALL, RATIO, NO_SHIFT], 1e-3),
     raw_row(
-        "CropAndResize", "features", lambda rng: [floats(rng, 2, 50, 50, 256), *regions(rng), np.int32([7, 7])], 1e-3
+        "CropAndResize",
+        "features",
+        lambda rng: [floats(rng, 2, 50, 50, 256), *regions(rng), np.array([7, 7], "int32")],
+        1e-3,
     ),
     raw_row(
-        "CropAndResize", "uint8", lambda rng: [np.stack([photo(rng)] * 2), *regions(rng), np.int32([24, 24])], 1e-2
+        "CropAndResize",
+        "uint8",
+        lambda rng: [np.stack([photo(rng)] * 2), *regions(rng), np.array([24, 24], "int32")],
+        1e-2,
     ),
     raw_row(
         "CropAndResizeGradImage",
         "features",
-        lambda rng: [floats(rng, 200, 7, 7, 256), *regions(rng), np.int32([2, 50, 50, 256])],
+        lambda rng: [floats(rng, 200, 7, 7, 256), *regions(rng), np.array([2, 50, 50, 256], "int32")],
         None,
         T=tf.float32,
     ),
@@ -91,11 +101,16 @@ ROWS = [
     raw_row(
         "NonMaxSuppressionV3",
         "20k boxes",
-        lambda rng: [boxes(rng, 20_000), floats(rng, 20_000), np.int32(1000), *np.float32([0.5, -9])],
+        lambda rng: [boxes(rng, 20_000), floats(rng, 20_000), np.int32(1000), *np.array([0.5, -9], "float32")],
     ),
     raw_row(
         "CombinedNonMaxSuppression",
         "[4, 2000, 20]",
-        lambda rng: [boxes(rng, 4, 2000, 1), floats(rng, 4, 2000, 20), *np.int32([100, 100]), *np.float32([0.5, 0])],
+        lambda rng: [
+            boxes(rng, 4, 2000, 1),
+            floats(rng, 4, 2000, 20),
+            *np.array([100, 100], "int32"),
+            *np.array([0.5, 0], "float32"),
+        ],
     ),
 ]

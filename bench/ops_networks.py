@@ -1,5 +1,7 @@
 """Rows for the layers of networks, their optimisers and random numbers."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 
@@ -92,9 +94,9 @@ def ctc_inputs(rng: Rng) -> list[np.ndarray]:
     return [floats(rng, 200, 32, 64), np.argwhere(labels >= 0), labels.ravel(), np.full(32, 200, "int32")]
 
 
-SLIDING = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+SLIDING: dict[str, Any] = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 SEEDS = {"seed": 1, "seed2": 2}
-MILLION = np.int32([1000, 1000])
+MILLION = np.array([1000, 1000], "int32")
 
 ROWS = [
     *depthwise_rows(1),
@@ -148,10 +150,12 @@ ROWS = [
     raw_row("RandomUniform", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
     raw_row("RandomStandardNormal", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
     raw_row("TruncatedNormal", "1M", lambda _: [MILLION], dtype=tf.float32, **SEEDS),
-    raw_row("RandomGamma", "300k", lambda _: [[100_000], np.float32([0.5, 1, 3])], **SEEDS),
-    raw_row("RandomPoissonV2", "300k", lambda _: [[100_000], np.float32([0.5, 4, 50])], **SEEDS),
-    raw_row("StatelessRandomBinomial", "300k", lambda _: [np.int32([100_000, 3]), [1, 2], [5.0, 20, 500], 0.3]),
-    raw_row("ParameterizedTruncatedNormal", "1M", lambda _: [MILLION, *np.float32([0, 1, -2, 2])], None),
+    raw_row("RandomGamma", "300k", lambda _: [[100_000], np.array([0.5, 1, 3], "float32")], **SEEDS),
+    raw_row("RandomPoissonV2", "300k", lambda _: [[100_000], np.array([0.5, 4, 50], "float32")], **SEEDS),
+    raw_row(
+        "StatelessRandomBinomial", "300k", lambda _: [np.array([100_000, 3], "int32"), [1, 2], [5.0, 20, 500], 0.3]
+    ),
+    raw_row("ParameterizedTruncatedNormal", "1M", lambda _: [MILLION, *np.array([0, 1, -2, 2], "float32")], None),
     raw_row(
         "LogUniformCandidateSampler",
         "20k of 1M",

@@ -211,13 +211,18 @@ static int to_dense_cpu(Call *call) {
     TRY(tensor_to_shape(call->in[1], &sparse.shape, call->status));
     if (!call_output(call, 0, &sparse.shape) || !(sparse.indices = read_integers(call, indices, "sparse_indices")))
         return -1;
-    if (*(bool *)call->state)
-        TRY(sparse_check_canonical(&sparse, call->status));
     const int64_t *positions = dense_positions(call, &sparse, &sparse.shape);
     if (!positions)
         return -1;
+    for (int64_t i = 1; *(bool *)call->state && i < sparse.count; i++)
+        if (positions[i] <= positions[i - 1])
+            TRY(sparse_check_canonical(&sparse, call->status));
     tensor_fill(call->out[0], call->in[3]->data);
-    return scatter_rows(call, call->out[0], &(Rows){positions, sparse.count, 1}, sparse.values);
+    size_t size = dtype_size(sparse.values->dtype), step = sparse.values->shape.rank > 0 ? size : 0;
+    char *dense = call->out[0]->data, *values = sparse.values->data;
+    for (int64_t i = 0; i < sparse.count; i++)
+        copy_item(dense + positions[i] * size, values + i * step, size);
+    return 0;
 }
 
 #define TWO_SPARSE "a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64"
