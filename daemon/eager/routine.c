@@ -173,6 +173,7 @@ static int place_and_lower(const Compiler *compiler) {
         compiler->routine->output_devices[i] = compiler->results[i]->device;
     }
     TRY(graph_sort(graph, compiler->status));
+    TRY(graph_merge_duplicates(graph, compiler->status));
     return graph_skip_unused(graph, compiler->status);
 }
 

@@ -89,8 +89,10 @@ static int compile(Program *program, Session *session, const StepSpec *spec, Sta
         return -1;
     TRY(graph_lower(graph, roster->devices, session->options.soft_placement, status));
     int n_tasks = (int)roster->tasks->len;
-    if (n_tasks > 1 && !session->options.unoptimized) /* Before its inputs are sent anywhere. */
+    if (n_tasks > 1 && !session->options.unoptimized) { /* Before their inputs and results are sent anywhere. */
+        TRY(graph_merge_duplicates(graph, status));
         TRY(graph_skip_unused(graph, status));
+    }
     program->collective_key = collective_graph_key(graph);
     g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(object_unref);
     g_ptr_array_set_size(parts, n_tasks);
