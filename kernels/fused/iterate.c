@@ -70,6 +70,7 @@ static inline void repeat_if_needed(const Registers *registers, uint64_t value) 
 }
 
 static inline void load(const Registers *registers, int input, void *to, const void *from) {
+    g_assert(to && from);
     memcpy(to, from, count_of(registers, input) * registers->sizes[input]);
 }
 
@@ -112,7 +113,7 @@ static bool iterate_once(const Iterator *iterator, Registers *registers, int n_v
 
 static int iterate_cpu(Call *call) {
     const Iterator *iterator = call->state;
-    Registers registers;
+    Registers registers = {0};
     if (!measure(call, &registers)) {
         for (int i = 0; i < call->n_out; i++)
             call_forward(call, i, call->in[i]);

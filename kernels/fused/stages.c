@@ -19,7 +19,7 @@ void stages_clear(Stages *stages) {
 }
 
 static bool measure_inputs(Tensor *const *inputs, int first, int count, Extent *extents, Shape *shape) {
-    int64_t from_end[SHAPE_MAX_RANK];
+    int64_t from_end[SHAPE_MAX_RANK] = {0};
     unsigned known = 0;
     shape->rank = 0;
     for (int i = 0; i < count; i++) {
