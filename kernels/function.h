@@ -55,7 +55,7 @@ PlanCache *plan_cache_new(void);
 /* The result belongs to the cache. */
 Plan *function_plan(const Function *function, PlanCache *cache, Status *status);
 /* A new plan for a serialised GraphDef whose only result is a _Retval node. */
-Plan *plan_from_graph(const String *graph, const char *device, Status *status);
+Plan *plan_from_graph(const String *bytes, const char *device, Status *status);
 /* Takes the references in `arguments` and leaves NULLs, even if it fails. `borrowed` are the arguments after those. */
 int plan_run(Plan *plan, const FunctionScope *scope, Tensor **arguments, int n_arguments, const Items *borrowed,
              Tensor **results, Status *status);

@@ -25,7 +25,6 @@ static void pipeline_destroy(Object *object) {
 /* The pipeline's pump does the work of a final prefetch, so that its elements are at hand. */
 static int start(Pipeline *pipeline, Status *status) {
     Dataset *dataset = pipeline->dataset;
-    TRY(options_parse(dataset->options, &pipeline->scope.options, status));
     bool is_free = pipeline->scope.options.may_read_ahead && !(dataset->traits & DATASET_OBSERVABLE);
     int64_t room = 0;
     while (!dataset->kind->next)
@@ -42,11 +41,15 @@ static int start(Pipeline *pipeline, Status *status) {
 }
 
 Pipeline *pipeline_new(Dataset *dataset, const char *name, Call *call) {
+    Options options;
+    if (options_parse(dataset->options, &options, call->status) < 0)
+        return NULL;
     _unref_ Pipeline *pipeline = g_new(Pipeline, 1);
-    *pipeline = (Pipeline){{1, pipeline_destroy},
-                           object_ref(dataset),
-                           {{containers_hold(call->step->containers), plan_cache_new(), call_scope(call, NULL).depth}},
-                           .waits_for = g_strdup_printf("the next element of iterator '%s'", name)};
+    *pipeline =
+        (Pipeline){{1, pipeline_destroy},
+                   object_ref(dataset),
+                   {{containers_hold(call->step->containers), plan_cache_new(), call_scope(call, NULL).depth}, options},
+                   .waits_for = g_strdup_printf("the next element of iterator '%s'", name)};
     return start(pipeline, call->status) < 0 ? NULL : g_steal_pointer(&pipeline);
 }
 
