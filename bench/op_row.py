@@ -3,12 +3,12 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-Rng = np.random.Generator
+Rng: TypeAlias = np.random.Generator
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 from bench.op_row import Rng, Row, floats
 
 raw = tf.raw_ops
-Table = tf.lookup.experimental.MutableHashTable | tf.lookup.experimental.DenseHashTable
+Table: TypeAlias = tf.lookup.experimental.MutableHashTable | tf.lookup.experimental.DenseHashTable
 COUNT = 200_000
 
 
