@@ -68,8 +68,10 @@ static int bind_node(const Compiler *compiler, Node *node) {
 static int add_call(Compiler *compiler, const NameAttrList *called) {
     const RoutineSpec *spec = compiler->spec;
     Graph *graph = compiler->graph;
+    /* Nodes are named after this one, and a function's name may have characters that stock refuses in a node's. */
+    const char *name = op_find(called->name) ? called->name : "call";
     Node *call = compiler->call =
-        graph_add_unbound(graph, &(OpNode){called->name, called->name, "", called->n_attr, called->attr});
+        graph_add_unbound(graph, &(OpNode){name, called->name, "", called->n_attr, called->attr});
     if (!call)
         return status_copy(compiler->status, &graph->failure);
     TRY(bind_node(compiler, call));
