@@ -114,9 +114,10 @@ class Result:
 def measure_row(workload: Workload, options: argparse.Namespace) -> Result:
     pairs = list(run_rounds(workload, options))
     stock, flowd = (statistics.median(sample.figure for sample in samples) for samples in zip(*pairs, strict=True))
-    limit = None
+    least = None
     if isinstance(workload.measure, Steps):
-        limit = stock / limits.limit_seconds(workload.measure, pairs[0][0].results[0], options.seconds)
+        least = limits.limit_seconds(workload.measure, pairs[0][0].results[0], options.seconds)
+    limit = stock / least if least else None
     return Result(workload, stock, flowd, [first.figure / second.figure for first, second in pairs], limit)
 
 

@@ -127,6 +127,10 @@ def cnn() -> Step:
     return classifier_step({images: normal(*images.shape)}, tf.reshape(features, [64, 7 * 7 * 64]), 128)
 
 
+# In each of 20 iterations, the input's product and its weights' gradient, and the state's and both its gradients.
+LSTM_LOOP_FLOPS = 20 * 2 * 32 * 512 * (2 * 64 + 3 * 128)
+
+
 def lstm() -> Step:
     """A While loop over time, as Keras makes it."""
     batch, length, width, units = 32, 20, 64, 128

@@ -48,11 +48,12 @@ def needed_ops(step: graphs.Step) -> Iterator[tf.Operation]:
         to_visit += [(tensor.op, is_read) for tensor in op.inputs] + [(other, False) for other in op.control_inputs]
 
 
-def count_flops(step: graphs.Step) -> float:
-    """Of the products whose shapes are known. In a loop they count once."""
+def count_flops(step: graphs.Step) -> float | None:
+    """None if a product's shape is not known. Those in the body of a loop are not seen."""
     products = {op for op in needed_ops(step) if op.type in PRODUCTS}
-    known = [op for op in products if all(tensor.shape.is_fully_defined() for tensor in [*op.inputs, *op.outputs])]
-    return math.fsum(ops.get_stats_for_node_def(op.graph, op.node_def, "flops").value or 0 for op in known)
+    if not all(tensor.shape.is_fully_defined() for op in products for tensor in [*op.inputs, *op.outputs]):
+        return None
+    return math.fsum(ops.get_stats_for_node_def(op.graph, op.node_def, "flops").value or 0 for op in products)
 
 
 def nested(number: int, payload: bytes) -> bytes:
@@ -79,12 +80,14 @@ def client_seconds(steps: Steps, step: graphs.Step, result: np.ndarray, duration
             return min(mean_seconds(run, duration / 2) for _ in range(3))
 
 
-def limit_seconds(steps: Steps, result: np.ndarray, duration: float) -> float:
+def limit_seconds(steps: Steps, result: np.ndarray, duration: float) -> float | None:
     machine = measure_machine()
     with tf.Graph().as_default():
         step = steps.build()
+        if (flops := count_flops(step)) is None:
+            return None
         return (
             client_seconds(steps, step, result, duration)
-            + count_flops(step) * steps.repeats / machine.flops_per_second
+            + (flops * steps.repeats + steps.loop_flops) / machine.flops_per_second
             + steps.moved_bytes / machine.bytes_per_second
         )

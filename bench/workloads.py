@@ -99,8 +99,9 @@ class Steps:
 
     build: Build
     prepare: Callable[[tf.Session, graphs.Step], Run] = through_run_step
-    # For its limit: how often a run does the graph's arithmetic, and what it must copy between tasks.
+    # For its limit: the steps in a run, the products within loops, and what must be copied between tasks.
     repeats: float = 1
+    loop_flops: int = 0
     moved_bytes: int = 0
 
     def __call__(self, cluster: Cluster, duration: float) -> Sample:
@@ -232,7 +233,7 @@ GROUPS = {
         Workload("fetch", "Fetch 120 MB", Steps(graphs.large_fetch)),
         Workload("mlp", "MLP training", Steps(graphs.mlp)),
         Workload("cnn", "CNN training", Steps(graphs.cnn)),
-        Workload("lstm", "LSTM training", Steps(graphs.lstm, repeats=20)),
+        Workload("lstm", "LSTM training", Steps(graphs.lstm, loop_flops=graphs.LSTM_LOOP_FLOPS)),
         Workload("transformer", "Transformer training", Steps(graphs.transformer)),
         Workload("recommender", "Recommender training", Steps(graphs.recommender)),
     ],

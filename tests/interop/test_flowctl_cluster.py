@@ -248,7 +248,8 @@ def test_trace(tmp_path, kind):
     places = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     spans = [event for event in events if event["ph"] == "X"]
     steps = {span["args"]["step"]: span for span in spans if span["cat"] == "step"}
-    for node, op, task in ("product", "MatMul", WORKER), ("update", "AssignAddVariableOp", PS0):
+    update = "_FusedUpdate" if kind == "flowd" else "AssignAddVariableOp"
+    for node, op, task in ("product", "MatMul", WORKER), ("update", update, PS0):
         found = [span for span in spans if span["args"].get("node") == node]
         assert [(span["name"], places[span["pid"]]) for span in found] == [(op, f"{task}/device:CPU:0")] * 4
         assert [span["args"]["step"] for span in found] == list(steps)
