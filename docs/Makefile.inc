@@ -1,1 +1,1 @@
-EXTRA_DIST += $(wildcard $(srcdir)/docs/*.md)
+EXTRA_DIST += $(wildcard $(srcdir)/docs/*.md) docs/performance.svg
