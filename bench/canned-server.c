@@ -1,7 +1,7 @@
 /* canned-server ADDRESS DIRECTORY
  *
- * Answers each gRPC call with the file that has its method's name, or with nothing, and never looks at the request. What
- * a client then spends on a step is what no server can save it. It polls, so it takes no time to wake. */
+ * Answers each gRPC call with the file that has its method's name, or with nothing, and never looks at the request.
+ * What a client then spends on a step is what no server can save it. It polls, so it takes no time to wake. */
 #include <grpc/byte_buffer.h>
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>

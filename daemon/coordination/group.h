@@ -107,7 +107,7 @@ int group_size(const Group *group);
 const MemberView *group_task(const Group *group, int task);
 const char *group_task_name(const Group *group, int task);
 /* The names of the first few `tasks`, and how many more there are. */
-char *group_describe_tasks(const Group *group, const GArray *tasks, unsigned few);
+char *group_describe_tasks(const Group *group, const GArray *set, unsigned few);
 /* -1 if there is none. */
 int group_find_task(const Group *group, const char *name);
 /* Whether a process waits to be let in as this task. */

@@ -24,8 +24,8 @@ static void claim_records(Group *group) {
 void records_renumber(Group *group) {
     if (!group->saved)
         return;
-    for (char kind = RECORD_MEMBER; kind <= RECORD_RECEIPT; kind++)
-        record_erase(group, kind, "");
+    for (int kind = RECORD_MEMBER; kind <= RECORD_RECEIPT; kind++)
+        record_erase(group, (char)kind, "");
     record_save_generation(group);
     FOR_EACH_TASK (task, group) {
         if (group->members[task].view.incarnation)

@@ -23,7 +23,9 @@ static int dynamic_partition_cpu(Call *call) {
     memset(filled, 0, call->n_out * sizeof *filled);
     for (int64_t i = 0; i < partitions->count; i++) {
         if (owners[i] < 0 || owners[i] >= call->n_out)
-            return call_invalid(call, "partitions%s = %d is not in [0, %d)", shape_format_position(&partitions->shape, partitions->shape.rank, i).text, owners[i], call->n_out);
+            return call_invalid(call, "partitions%s = %d is not in [0, %d)",
+                                shape_format_position(&partitions->shape, partitions->shape.rank, i).text, owners[i],
+                                call->n_out);
         filled[owners[i]]++;
     }
     for (int i = 0; i < call->n_out; i++) {

@@ -38,8 +38,36 @@ static int bad_coordinates(Call *call, const Tensor *indices, int64_t row, int d
     /* Callers match on these words, which name the argument if the op is a gather. */
     const char *argument = strstr(call->kernel->op->name, "Gather") ? "param " : "";
     return call_invalid(call, "indices%s = [%s] does not index into %sshape %s",
-                        shape_format_position(&indices->shape, indices->shape.rank - 1, row).text, values->str, argument,
-                        SHAPE_TEXT(shape));
+                        shape_format_position(&indices->shape, indices->shape.rank - 1, row).text, values->str,
+                        argument, SHAPE_TEXT(shape));
+}
+
+typedef struct Locating {
+    const Tensor *indices;
+    const Shape *shape;
+    int depth;
+    int64_t *picked;
+    atomic_bool any_outside;
+} Locating;
+
+static void locate(void *context, int64_t begin, int64_t end) {
+    Locating *job = context;
+    const Shape shape = *job->shape;
+    int64_t *picked = job->picked, depth = job->depth;
+    bool all_inside = true;
+    for (int64_t i = begin; i < end; i++) {
+        int64_t row = 0;
+        bool inside = true;
+        for (int j = 0; j < depth; j++) {
+            int64_t coordinate = element_integer(job->indices, i * depth + j);
+            inside &= (uint64_t)coordinate < (uint64_t)shape.dims[j];
+            row = row * shape.dims[j] + coordinate;
+        }
+        picked[i] = inside ? row : ROW_NONE;
+        all_inside &= inside;
+    }
+    if (!all_inside)
+        job->any_outside = true;
 }
 
 int rows_from_coordinates(Call *call, const Tensor *indices, const Shape *shape, bool ignore_bad, Rows *ret,
@@ -56,18 +84,11 @@ int rows_from_coordinates(Call *call, const Tensor *indices, const Shape *shape,
     int64_t *picked = call_scratch(call, count, sizeof *picked);
     if (!picked)
         return -1;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t row = 0;
-        bool inside = true;
-        for (int j = 0; j < depth; j++) {
-            int64_t coordinate = element_integer(indices, i * depth + j);
-            inside &= (uint64_t)coordinate < (uint64_t)shape->dims[j];
-            row = row * shape->dims[j] + coordinate;
-        }
-        if (!inside && !ignore_bad)
+    Locating locating = {indices, shape, depth, picked};
+    parallel_for(count, depth, locate, &locating);
+    for (int64_t i = 0; locating.any_outside && !ignore_bad && i < count; i++)
+        if (picked[i] == ROW_NONE)
             return bad_coordinates(call, indices, i, depth, shape);
-        picked[i] = inside ? row : ROW_NONE;
-    }
     *ret = (Rows){picked, count, shape_product(shape, depth, shape->rank)};
     *ret_shape = list;
     return 0;

@@ -120,7 +120,8 @@ static int inplace_cpu(Call *call) {
     shape.dims[0] = indices->count;
     TRY(check_shape(call->in[2], &shape, "v", call->status));
     int64_t *picked = call_scratch(call, indices->count, sizeof *picked);
-    Tensor *target = picked ? call_target(call, call->in[0]->dtype, NULL) : NULL;
+    VARIABLE_ACCESS(access);
+    Tensor *target = picked ? call_target(call, call->in[0]->dtype, &access) : NULL;
     if (!target || target->count == 0)
         return target ? 0 : -1;
     for (int64_t i = 0; i < indices->count; i++)

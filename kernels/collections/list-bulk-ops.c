@@ -116,7 +116,8 @@ static int settle_concat_shape(const Items *items, const Shape *element, int64_t
         if (!item)
             continue;
         if (item->shape.rank == 0)
-            return status_invalid(status, "Concat saw a scalar shape at index %" PRId64 " but requires at least vectors", i);
+            return status_invalid(status,
+                                  "Concat saw a scalar shape at index %" PRId64 " but requires at least vectors", i);
         Shape own = shape_tail(&item->shape);
         TRY(shape_refine(tail, &own, status));
         agree &= common < 0 || common == item->shape.dims[0];
@@ -203,7 +204,8 @@ static int push_back_batch_cpu(Call *call) {
         if (!list)
             return -1;
         if (!shape_compatible(&rows.at[i]->shape, &list->spec.element_shape))
-            return call_invalid(call, "Cannot push a row of incompatible shape to a list at index %" PRId64 ": %s and %s", i,
+            return call_invalid(call,
+                                "Cannot push a row of incompatible shape to a list at index %" PRId64 ": %s and %s", i,
                                 SHAPE_TEXT(&rows.at[i]->shape), SHAPE_TEXT(&list->spec.element_shape));
         TRY(list_push(list, rows.at[i], call->status));
     }

@@ -65,7 +65,7 @@ static void merge_axes(Walk *walk) {
         unsigned present = 1U << job->n_operands;
         for (int i = 0; i < job->n_operands; i++)
             present |= (unsigned)(size_from_end(job->operands[i].shape, position) != 1) << i;
-        if (present != last_present)
+        if (walk->rank == 0 || present != last_present)
             walk->axes[walk->rank++] = (Axis){1, 1};
         Axis *axis = &walk->axes[walk->rank - 1];
         for (int i = 0; i <= job->n_operands; i++)
@@ -163,7 +163,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
         int64_t rows = MIN(axes[ROWS].per_tile, axes[ROWS].size - at[ROWS]);
         int64_t columns = MIN(axes[COLUMNS].per_tile, axes[COLUMNS].size - at[COLUMNS]);
 
-        const void *in[ELEMENTWISE_MAX_OPERANDS];
+        const void *in[ELEMENTWISE_MAX_OPERANDS] = {0};
         for (int i = 0; i < job->n_operands; i++)
             in[i] = fetch(walk, i, offset_of(walk, at, i), rows, columns, &staged[i], &spare);
         char *out = elements_at(walk->output->data, dtype, offset_of(walk, at, job->n_operands));
@@ -181,7 +181,7 @@ static bool run_at_once(const Elementwise *job, Tensor *output) {
     if (output->count > FEW_ELEMENTS || job->writes != output->dtype)
         return false;
     double _Complex repeated[ELEMENTWISE_MAX_OPERANDS][FEW_ELEMENTS];
-    const void *in[ELEMENTWISE_MAX_OPERANDS];
+    const void *in[ELEMENTWISE_MAX_OPERANDS] = {0};
     for (int i = 0; i < job->n_operands; i++) {
         const Tensor *tensor = job->operands[i].tensor;
         if (job->operands[i].read_as != tensor->dtype || (tensor->count != output->count && tensor->count != 1))

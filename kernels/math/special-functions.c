@@ -216,7 +216,8 @@ static double beta_fraction(double a, double b, double x, double epsilon) {
         if (!fraction_extend(&fraction, (m + 1) * (b - m - 1) * x / ((n + 1) * (n + 2)), 1) && !changing)
             break;
     }
-    return exp(a * log(x) + b * log1p(-x) + quick_log_gamma(a + b) - quick_log_gamma(a) - quick_log_gamma(b)) / (a * fraction.value);
+    return exp(a * log(x) + b * log1p(-x) + quick_log_gamma(a + b) - quick_log_gamma(a) - quick_log_gamma(b)) /
+           (a * fraction.value);
 }
 
 double incomplete_beta(double a, double b, double x, double epsilon) {
@@ -315,7 +316,8 @@ static double complex inverse(double complex z) {
     return conj(z) / (creal(z) * creal(z) + cimag(z) * cimag(z));
 }
 
-/* Both integrals as one complex number: their power series, or 7.5.7 with erfc's continued fraction or, far out, its expansion. */
+/* Both integrals as one complex number: their power series, or 7.5.7 with erfc's continued fraction or, far out, its
+ * expansion. */
 static double complex fresnel(double x) {
     double phase = M_PI_2 * x * x;
     if (fabs(x) < 2) {
@@ -331,7 +333,8 @@ static double complex fresnel(double x) {
         scaled += term = CMPLX(cimag(term), -creal(term)) * ((k - 0.5) / phase);
     for (int k = phase > 40 ? 0 : 8 + (int)(450 / phase); k > 0; k--)
         fraction = z + k / 2.0 * inverse(fraction);
-    return copysign(0.5, x) * (1 + I) * (1 - CMPLX(cos(phase), sin(phase)) * scaled * M_2_SQRTPI / 2 * inverse(fraction));
+    return copysign(0.5, x) * (1 + I) *
+           (1 - CMPLX(cos(phase), sin(phase)) * scaled * M_2_SQRTPI / 2 * inverse(fraction));
 }
 
 double fresnel_cos(double x) {

@@ -3,10 +3,16 @@
 
 #include "kernels/reduce/fold-segments.h"
 
-static void tally(int64_t *bins, int64_t size, const int64_t *values, int64_t count, bool binary) {
-    for (int64_t i = 0; i < count; i++)
-        if (values[i] < size)
-            bins[values[i]] = binary ? 1 : bins[values[i]] + 1;
+static void tally(int64_t *bins, int64_t size, const Tensor *values, int64_t begin, int64_t end, bool binary) {
+    Tile tile;
+    for (int64_t count; begin < end; begin += count) {
+        count = MIN(elements_per_tile(DT_INT64), end - begin);
+        const int64_t *ids =
+            elements_as(DT_INT64, &tile, values->dtype, elements_at(values->data, values->dtype, begin), count);
+        for (int64_t i = 0; i < count; i++)
+            if (ids[i] < size)
+                bins[ids[i]] = binary ? 1 : bins[ids[i]] + 1;
+    }
 }
 
 /* Values past the last bin are dropped. */
@@ -26,27 +32,22 @@ static int count_bins(Call *call, bool by_row, bool binary) {
     bool weighted = weights->count > 0 && !binary;
     DType working = weighted ? elements_working_type(weights->dtype) : DT_INT64;
     Tensor *output = call_output(call, 0, by_row ? SHAPE(rows, size) : SHAPE(size));
-    const int64_t *ids = output ? read_integers(call, values, "values") : NULL;
-    const void *terms = ids && weighted ? fold_input(call, weights, working) : ids;
-    void *bins = terms ? fold_buffer(call, output, working) : NULL;
+    const int64_t *ids = output && weighted ? read_integers(call, values, "values") : NULL;
+    const void *terms = ids ? fold_input(call, weights, working) : NULL;
+    void *bins = output && (terms || !weighted) ? fold_buffer(call, output, working) : NULL;
     if (!bins)
         return -1;
     memset(bins, 0, output->count * dtype_size(working));
 
     for (int64_t row = 0; row < rows && size > 0; row++) {
         int64_t length = values->count / rows;
-        SegmentFold job = {FORMULA_ADD,
-                           working,
-                           .width = 1,
-                           .count = length,
-                           .targets = ids + row * length,
-                           .in = elements_at(terms, working, row * length),
-                           .out = elements_at(bins, working, row * size),
-                           .out_rows = size};
+        void *out = elements_at(bins, working, row * size);
         if (weighted)
-            fold_segments(&job);
+            fold_segments(&(SegmentFold){FORMULA_ADD, working, .width = 1, .count = length,
+                                         .targets = ids + row * length, .in = elements_at(terms, working, row * length),
+                                         .out = out, .out_rows = size});
         else
-            tally(job.out, size, job.targets, length, binary);
+            tally(out, size, values, row * length, (row + 1) * length, binary);
     }
     fold_store(output, working, bins);
     return 0;

@@ -30,7 +30,8 @@ static const int64_t *read_vector(Call *call, const Tensor *tensor, const char *
         return NULL;
     if (tensor->count == length)
         return read_integers(call, tensor, what);
-    call_invalid(call, "%s should be the same size as what it goes with, %" PRId64 ", but has %" PRId64 " entries", what, length, tensor->count);
+    call_invalid(call, "%s should be the same size as what it goes with, %" PRId64 ", but has %" PRId64 " entries",
+                 what, length, tensor->count);
     return NULL;
 }
 
@@ -102,7 +103,8 @@ static int unsorted_segment_cpu(Call *call) {
     for (int64_t i = 0; i < job.count; i++)
         if (job.targets[i] >= job.out_rows)
             return call_invalid(call, "segment_ids%s = %" PRId64 " is out of range [0, %" PRId64 ")",
-                                shape_format_position(ids_shape, ids_shape->rank, i).text, job.targets[i], job.out_rows);
+                                shape_format_position(ids_shape, ids_shape->rank, i).text, job.targets[i],
+                                job.out_rows);
     TRY(prepare(call, &job, ids_shape->rank));
 
     /* An empty segment gets the furthest value of the output's own type, not of the working type. */
@@ -158,7 +160,8 @@ static int sparse_segment_cpu(Call *call) {
     TRY(read_sparse_list(call, &job.sources, &job.targets));
     for (int64_t i = 0, rows = call->in[0]->shape.dims[0]; i < job.count; i++)
         if (job.sources[i] < 0 || job.sources[i] >= rows)
-            return call_invalid(call, "indices[%" PRId64 "] == %" PRId64 " out of range [0, %" PRId64 ")", i, job.sources[i], rows);
+            return call_invalid(call, "indices[%" PRId64 "] == %" PRId64 " out of range [0, %" PRId64 ")", i,
+                                job.sources[i], rows);
     TRY(job.out_rows = count_sorted_segments(call, job.targets, job.count));
     if (call->n_in > 3) {
         TRY(read_row_count(call, call->in[3], "num_segments", &job.out_rows));

@@ -1,5 +1,6 @@
 /* Elementwise arithmetic between a sparse tensor and another, sparse or dense, and writing one over a dense one. */
 #include <complex.h>
+#include <math.h>
 
 #include "kernels/array/region.h"
 #include "kernels/array/scatter.h"
@@ -51,14 +52,17 @@ static int drop_small_sums(Call *call, Union *both) {
     if (!dtype_in(given->dtype, TYPES_REAL))
         return call_invalid(call, "thresh must be real, not %s", dtype_name(given->dtype));
     elements_convert(DT_DOUBLE, &threshold, given->dtype, given->data, 1);
+    bool is_complex = dtype_in(sums->dtype, TYPES_COMPLEX);
+    DType wide_type = is_complex ? DT_COMPLEX128 : DT_DOUBLE;
+    void *wide = call_scratch(call, both->count, dtype_size(wide_type));
+    if (!wide)
+        return -1;
+    elements_convert(wide_type, wide, sums->dtype, sums->data, both->count);
     int64_t kept = 0;
     for (int64_t i = 0; i < both->count; i++) {
-        if (both->sources[0][i] != ROW_NONE && both->sources[1][i] != ROW_NONE) {
-            double complex sum;
-            elements_convert(DT_COMPLEX128, &sum, sums->dtype, element_at(sums, i), 1);
-            if (!(cabs(sum) >= threshold))
-                continue;
-        }
+        double magnitude = is_complex ? cabs(((double complex *)wide)[i]) : fabs(((double *)wide)[i]);
+        if (!(magnitude >= threshold) && both->sources[0][i] != ROW_NONE && both->sources[1][i] != ROW_NONE)
+            continue;
         if (kept < i) {
             both->sources[0][kept] = both->sources[0][i];
             both->sources[1][kept] = both->sources[1][i];

@@ -6,6 +6,9 @@
 #include "kernels/nn/adapter.h"
 #include "kernels/sparse/sparse.h"
 
+/* Each thread reads every entry, which costs more than narrower rows do. */
+#define MIN_SHARED_WIDTH 16
+
 typedef struct SparseMatMul {
     bool adjoint_a, adjoint_b;
     Adapter adapter;
@@ -33,7 +36,11 @@ static Tensor *adjoint(Tensor *tensor, Status *status) {
 }
 
 static int check_entries(Call *call, const Sparse *a, int row_axis) {
-    for (int64_t i = 0; i < 2 * a->count; i++)
+    bool any_outside = false;
+    for (int64_t i = 0; i < a->count; i++)
+        any_outside |= ((uint64_t)a->indices[2 * i] >= (uint64_t)a->shape.dims[0]) |
+                       ((uint64_t)a->indices[2 * i + 1] >= (uint64_t)a->shape.dims[1]);
+    for (int64_t i = 0; any_outside && i < 2 * a->count; i++)
         if ((uint64_t)a->indices[i] >= (uint64_t)a->shape.dims[i % 2])
             return call_invalid(call, "%c (%" PRId64 ") from index[%" PRId64 ",%d] out of bounds (>=%" PRId64 ")",
                                 i % 2 == row_axis ? 'm' : 'k', a->indices[i], i / 2, (int)(i % 2),
@@ -55,14 +62,18 @@ static int multiply(Call *call) {
     if (!out || out->count == 0)
         return out ? 0 : -1;
     TRY(check_entries(call, &a, op->adjoint_a));
-    _cleanup_(tensor_unrefp) Tensor *values = op->adjoint_a ? adjoint(a.values, call->status) : tensor_ref(a.values);
+    _cleanup_(tensor_unrefp) Tensor *values =
+        op->adjoint_a && dtype_in(out->dtype, TYPES_COMPLEX) ? adjoint(a.values, call->status) : tensor_ref(a.values);
     _cleanup_(tensor_unrefp) Tensor *dense = op->adjoint_b ? adjoint(b, call->status) : tensor_ref(b);
     if (!values || !dense)
         return -1;
     SparseProduct job = {a.count,     width,    a.indices + op->adjoint_a, a.indices + !op->adjoint_a, values->data,
                          dense->data, out->data};
-    parallel_for(rows, (double)a.count * (2 + 0.2 * (double)width) / (double)rows,
-                 ISA_PICK(sparse_product_loops).by_type[out->dtype], &job);
+    ParallelRange loop = ISA_PICK(sparse_product_loops).by_type[out->dtype];
+    if (width < MIN_SHARED_WIDTH)
+        loop(&job, 0, rows);
+    else
+        parallel_for(rows, (double)a.count * (2 + 0.2 * (double)width) / (double)rows, loop, &job);
     return 0;
 }
 
