@@ -152,7 +152,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     DType dtype = walk->output->dtype;
     Staged staged[ELEMENTWISE_MAX_OPERANDS];
     Tile spare;
-    for (int i = 0; i < job->n_operands; i++)
+    for (int i = 0; i < ELEMENTWISE_MAX_OPERANDS; i++)
         staged[i].offset = staged[i].count = 0;
 
     int64_t at[SHAPE_MAX_RANK] = {0};
