@@ -27,7 +27,10 @@ def test_seeded_values_equal_tensorflows(compare, dtype):
         cases.append(Case("RandomPoissonV2", int32(300), rates, dtype=result, **SEEDS))
         cases.append(Case("StatelessRandomPoisson", int32(300, 6), int32(1, 2), rates, dtype=result))
         cases.append(Case("StatelessRandomBinomial", int32(99, 4, 6), int32(1, 2), counts, chances, dtype=result))
-    cases.append(Case("StatefulRandomBinomial", state, np.int64(1), int32(9, 4, 6), counts, chances))
+    # TensorFlow sometimes loses this op's update of the state, so only the first values can be compared.
+    binomial = Case("StatefulRandomBinomial", state, np.int64(1), int32(9, 4, 6), counts, chances)
+    compare(lambda *inputs: binomial(*inputs)[0], *binomial.arrays, tolerance=0)
+    assert list(compare.on_flowd(binomial, *binomial.arrays)[1]) == [3686400, 2, 4]
     for op in "StatefulUniform", "StatefulStandardNormalV2", "StatefulTruncatedNormal":
         cases.append(Case(op, state, np.int64(1), int32(5, 7), dtype=dtype))
     cases.append(Case("StatefulUniformFullInt", state, np.int64(1), int32(9)))
