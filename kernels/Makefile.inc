@@ -27,6 +27,7 @@ include kernels/collections/Makefile.inc
 include kernels/data/Makefile.inc
 include kernels/dnn/Makefile.inc
 include kernels/fused/Makefile.inc
+include kernels/gpu/Makefile.inc
 include kernels/image/Makefile.inc
 include kernels/io/Makefile.inc
 include kernels/lookup/Makefile.inc

@@ -1,0 +1,2 @@
+kernel_sources += \
+	kernels/gpu/backend.h
