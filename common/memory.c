@@ -1,9 +1,11 @@
 #include "common/memory.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define SMALLEST_LOG2 8
 #define CLASSES_PER_DOUBLING 4
@@ -13,6 +15,11 @@
 #define THREAD_CACHE_BYTES (1 << 20)
 #define HUGE_PAGE (2 << 20)
 #define SHARED_CACHE_SLACK (64 << 20)
+#define RESERVE_BYTES (16 << 20)
+#define LARGEST_FROM_RESERVE (1 << 20)
+#define MEASURE_EVERY_US 10000
+#define SQUEEZE_EVERY_US 100000
+#define ROOM_STEPS 128
 /* Small, because one piece that lives on keeps it all. */
 #define SLAB_BYTES 1024
 #define LARGEST_PIECE 160
@@ -22,6 +29,13 @@
 #define REUSE_BLOCKS false
 #else
 #define REUSE_BLOCKS true
+#endif
+
+/* Most of a sanitized process is the sanitizer's own. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define MEASURE_PROCESS false
+#else
+#define MEASURE_PROCESS true
 #endif
 
 typedef struct FreeBlock {
@@ -36,6 +50,15 @@ typedef struct Slab {
 static atomic_size_t limit = SIZE_MAX / 2, used;
 
 static struct {
+    int statm;
+    atomic_size_t held; /* What the system has given to this allocator. */
+    atomic_size_t rest; /* What else was resident at `measured_at`. */
+    _Atomic int64_t measured_at, squeezed_at;
+    atomic_size_t held_when_notified;
+    void (*_Atomic notify)(void);
+} process = {.statm = -1};
+
+static struct {
     GMutex lock;
     FreeBlock *blocks[N_CLASSES];
     atomic_size_t bytes;
@@ -45,6 +68,7 @@ static struct {
 static _Thread_local struct {
     FreeBlock *blocks[N_THREAD_CLASSES];
     size_t bytes, cap;
+    bool may_use_reserve;
     Slab *slab;
     size_t slab_left;
     Slab *emptying; /* Pieces mostly go in the order they came, so a slab hears of several at once. */
@@ -75,7 +99,15 @@ static void push(FreeBlock **list, FreeBlock *block) {
     *list = block;
 }
 
-static void *system_alloc(size_t size) {
+static void note_held(size_t held) {
+    size_t before = process.held_when_notified;
+    void (*notify)(void) = process.notify;
+    if (notify && MAX(held, before) - MIN(held, before) > limit / ROOM_STEPS &&
+        atomic_compare_exchange_strong(&process.held_when_notified, &before, held))
+        notify();
+}
+
+static void *map_block(size_t size) {
     if (size < HUGE_PAGE || !REUSE_BLOCKS)
         return aligned_alloc(MEMORY_ALIGNMENT, size);
     void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -85,11 +117,42 @@ static void *system_alloc(size_t size) {
     return block;
 }
 
+static void *system_alloc(size_t size) {
+    void *block = map_block(size);
+    if (block)
+        note_held(process.held += size);
+    return block;
+}
+
 static void system_free(void *block, size_t size) {
     if (size < HUGE_PAGE || !REUSE_BLOCKS)
         free(block);
     else
         munmap(block, size);
+    note_held(process.held -= size);
+}
+
+static void measure(void) {
+    char text[128] = "", *field;
+    size_t held = process.held;
+    process.measured_at = g_get_monotonic_time();
+    if (process.statm < 0 || pread(process.statm, text, sizeof text - 1, 0) <= 0)
+        return;
+    strtoul(text, &field, 10);
+    size_t resident = strtoul(field, &field, 10), in_files = strtoul(field, NULL, 10);
+    size_t anonymous = (resident - in_files) * getpagesize();
+    held = MAX(held, process.held);
+    process.rest = anonymous - MIN(held, anonymous);
+}
+
+static void measure_if_stale(void) {
+    if (g_get_monotonic_time() - process.measured_at > MEASURE_EVERY_US)
+        measure();
+}
+
+/* A large request is in gRPC's buffers and in a tensor at once, so kept blocks leave half of what is free to those. */
+static bool may_keep(size_t bytes) {
+    return used + process.rest + 2 * bytes <= limit;
 }
 
 static void empty_shared_cache(void) {
@@ -105,15 +168,40 @@ static void *take_shared(unsigned size_class, size_t now_used) {
     void *block = pop(&shared.blocks[size_class]);
     if (block)
         shared.bytes -= class_size(size_class);
-    else if (shared.bytes > 2 * shared.peak_used + SHARED_CACHE_SLACK || now_used + shared.bytes > limit)
+    else if (shared.bytes > 2 * shared.peak_used + SHARED_CACHE_SLACK || !may_keep(shared.bytes))
         empty_shared_cache(); /* It holds sizes that nobody asks for any more. */
     return block;
 }
 
+/* The rest may have shrunk, or be memory that malloc() only keeps. Squeezing that out takes long beside a small block.
+ */
+static bool fits_after_all(size_t now_used, size_t bytes) {
+    if (own.may_use_reserve && bytes <= LARGEST_FROM_RESERVE)
+        return now_used <= limit + RESERVE_BYTES;
+    if (now_used > limit)
+        return false;
+    if (bytes >= HUGE_PAGE || g_get_monotonic_time() - process.squeezed_at > SQUEEZE_EVERY_US) {
+        malloc_trim(0);
+        process.squeezed_at = g_get_monotonic_time();
+    }
+    measure();
+    return now_used + process.rest <= limit;
+}
+
+static bool fits(size_t now_used, size_t bytes) {
+    return G_LIKELY(now_used + process.rest <= limit) || fits_after_all(now_used, bytes);
+}
+
+static int explain_full(Status *status) {
+    return status_set(
+        status, STATUS_RESOURCE_EXHAUSTED,
+        "Tensors and graphs take %zu bytes and the rest of flowd %zu, and the limit (--memory-limit) is %zu",
+        memory_used(), (size_t)process.rest, memory_limit());
+}
+
 static void *refuse(size_t size, Status *status) {
-    status_set(status, STATUS_RESOURCE_EXHAUSTED,
-               "Cannot allocate %zu bytes: %zu are in use and the limit (--memory-limit) is %zu", size, memory_used(),
-               memory_limit());
+    explain_full(status);
+    status_prefix(status, "Cannot allocate %zu bytes", size);
     return NULL;
 }
 
@@ -131,8 +219,10 @@ void *memory_alloc(size_t size, Status *status) {
 
     void *block = NULL;
     size_t now_used = atomic_fetch_add(&used, bytes) + bytes;
-    if (now_used <= limit)
-        block = take_shared(size_class, now_used) ?: system_alloc(bytes);
+    if (fits(now_used, bytes) && !(block = take_shared(size_class, now_used))) {
+        measure_if_stale();
+        block = fits(now_used, bytes) ? system_alloc(bytes) : NULL;
+    }
     if (block)
         return block;
     used -= bytes;
@@ -150,7 +240,7 @@ void memory_free(void *block, size_t size) {
         return;
     }
     used -= bytes;
-    if (!REUSE_BLOCKS) {
+    if (!REUSE_BLOCKS || !may_keep(shared.bytes + bytes)) {
         system_free(block, bytes);
         return;
     }
@@ -224,6 +314,35 @@ void memory_trim(void) {
     shared.peak_used = 0;
     g_mutex_unlock(&shared.lock);
     malloc_trim(0);
+}
+
+void memory_count_process(void) {
+    if (MEASURE_PROCESS)
+        process.statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+}
+
+int memory_check(Status *status) {
+    measure_if_stale();
+    if (shared.bytes > 0 && !may_keep(shared.bytes / 2)) {
+        LOCKED(&shared.lock);
+        empty_shared_cache();
+    }
+    return fits(used, 0) ? 0 : explain_full(status);
+}
+
+size_t memory_room(void) {
+    size_t held = process.held;
+    return limit - MIN(held, limit);
+}
+
+void memory_on_room_change(void (*notify)(void)) {
+    process.notify = notify;
+}
+
+bool memory_allow_reserve(bool allow) {
+    bool before = own.may_use_reserve;
+    own.may_use_reserve = allow;
+    return before;
 }
 
 void memory_cap_thread(size_t bytes) {

@@ -11,6 +11,19 @@ size_t memory_limit(void);
 /* Bytes that are allocated now. Small blocks that threads keep for reuse count as allocated. */
 size_t memory_used(void);
 
+/* From now on the rest of the process's memory counts against the limit too: what gRPC, GLib, oneDNN and the stacks
+ * take. It is measured and not tracked, so what grows without memory_alloc() needs memory_check(). */
+void memory_count_process(void);
+/* Fails if the limit has been passed. */
+int memory_check(Status *status);
+/* What the limit leaves beside this allocator's blocks, in use or kept. */
+size_t memory_room(void);
+/* `notify` is called, on any thread and perhaps under a lock, whenever that has changed by much. */
+void memory_on_room_change(void (*notify)(void));
+/* Lets the calling thread's small allocations go a little past the limit, so that a task whose memory is full can still
+ * be inspected and told to release some. Returns whether they could before. */
+bool memory_allow_reserve(bool allow);
+
 /* Makes the calling thread's allocations of more than `bytes` fail, so that speculative work stays small. 0 lifts it.
  */
 void memory_cap_thread(size_t bytes);

@@ -7,16 +7,19 @@
 #include "daemon/metrics/metrics.h"
 #include "daemon/rpc/admission.h"
 #include "daemon/service/config-file.h"
-#include "daemon/service/limits.h"
+#include "daemon/service/machine.h"
 #include "daemon/service/setting.h"
+#include "kernels/shape.h"
 
 #define SYSTEM_CONFIG "/etc/flowd/flowd.conf"
 #define SYSTEM_CLUSTER "/etc/flowd/cluster.json"
 #define DEFAULT_PEER_TIMEOUT 60
 #define DEFAULT_HEARTBEAT_TIMEOUT 100
+#define DEFAULT_IDLE_TIMEOUT 600
 #define DEFAULT_MEMORY_PERCENT 90
 
 #define AT(field) offsetof(Settings, field)
+#define AT_LIMIT(name) AT(limits.most[LIMIT_##name])
 
 /* A new row also needs a paragraph in flowd(8), and its name in flowd.conf(5) unless it is COMMAND_LINE. */
 static const Setting table[] = {
@@ -55,7 +58,29 @@ static const Setting table[] = {
     {"threads", SETTING_INTEGER, AT(threads), "N", "Cores to compute on (default: all that flowd may use)", 1, 4096},
     {"cpu-devices", SETTING_INTEGER, AT(cpu_devices), "N", "How many CPU devices the task has (default: 1)", 1, 1024},
     {"memory-limit", SETTING_BYTES, AT(memory_limit), "SIZE",
-     "For tensors and graphs, as in 8G (default: 90% of memory)", 1 << 20, 1e15},
+     "For all that the task holds, as in 8G (default: 90% of memory)", 1 << 24, 1e15},
+    {"max-message-size", SETTING_BYTES, AT_LIMIT(MESSAGE_SIZE), "SIZE", "Of a message that arrives (default: 2G)",
+     1 << 16, 1U << 31},
+    {"max-message-depth", SETTING_INTEGER, AT_LIMIT(MESSAGE_DEPTH), "N", "Of messages within messages (default: 64)",
+     16, 1024},
+    {"max-call-depth", SETTING_INTEGER, AT_LIMIT(CALL_DEPTH), "N", "Of nested functions and datasets (default: 1024)",
+     1, 2048},
+    {"max-loop-depth", SETTING_INTEGER, AT_LIMIT(LOOP_DEPTH), "N", "Of nested loops (default: 256)", 1, 1024},
+    {"max-graph-nodes", SETTING_INTEGER, AT_LIMIT(GRAPH_NODES), "N", "In a graph, after inlining (default: 10000000)",
+     1, 1e8},
+    {"max-tensor-rank", SETTING_INTEGER, AT_LIMIT(TENSOR_RANK), "N", "Dimensions of a tensor (default: 16)", 1,
+     SHAPE_MAX_RANK},
+    {"max-tensor-size", SETTING_BYTES, AT_LIMIT(TENSOR_SIZE), "SIZE", "Of one tensor (default: 1T)", 1 << 16, 1e15},
+    {"max-sessions", SETTING_INTEGER, AT_LIMIT(SESSIONS), "N",
+     "Sessions, worker sessions and eager contexts, each (default: 100000)", 1, INT32_MAX},
+    {"max-pending-calls", SETTING_INTEGER, AT_LIMIT(PENDING_CALLS), "N", "Calls not yet answered (default: 500000)", 16,
+     INT32_MAX},
+    {"max-decompressed-size", SETTING_BYTES, AT_LIMIT(DECOMPRESSED_SIZE), "SIZE",
+     "Of a compressed string or record (default: 2G)", 1 << 10, 1U << 31},
+    {"max-image-pixels", SETTING_INTEGER, AT_LIMIT(IMAGE_PIXELS), "N", "Of a decoded image (default: 536870912)", 1,
+     INT32_MAX},
+    {"idle-timeout", SETTING_NUMBER, AT(idle_timeout), "SECONDS", "Drop the plans of an idle session (default: 600)",
+     0.1, 1e9},
     {"isa", SETTING_TEXT, AT(isa), "SET", "baseline, avx2 or avx512 (default: the processor's best)"},
     {"log-level", SETTING_TEXT, AT(log_level), "LEVEL", "error, warning, info or debug (default: info)",
      .scope = RELOADABLE, .check = log_level_parse},
@@ -233,9 +258,11 @@ static Cluster *read_cluster(const Settings *settings, const Sources *sources, I
 static int combine(Settings *settings, const Sources *sources, Identity *self, Status *status) {
     settings_clear(settings);
     *settings = (Settings){
-        .threads = limit_of_cores(),
+        .threads = machine_cores(),
         .cpu_devices = 1,
-        .memory_limit = limit_of_memory() / 100 * DEFAULT_MEMORY_PERCENT,
+        .memory_limit = machine_memory() / 100 * DEFAULT_MEMORY_PERCENT,
+        .limits = default_limits,
+        .idle_timeout = DEFAULT_IDLE_TIMEOUT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
         .shared_memory = true,
         .tls.port_offset = TLS_DEFAULT_PORT_OFFSET,

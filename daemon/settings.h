@@ -1,6 +1,7 @@
 /* Everything that can be set, by a flag or in flowd.conf, from one table. flowd(8) describes each setting. */
 #pragma once
 
+#include "common/limits.h"
 #include "daemon/cluster/tf-config.h"
 #include "daemon/master/session-config.h"
 #include "daemon/rpc/tls.h"
@@ -22,7 +23,8 @@ typedef struct Settings {
     char *instance, *config, *cluster_spec, *cluster_file, *state_dir, *isa, *log_level;
     char **data_dirs, **listen, **allow;
     int64_t task_id, threads, cpu_devices, memory_limit;
-    double peer_timeout;
+    Limits limits;
+    double peer_timeout, idle_timeout;
     bool shared_memory;
     SessionOptions session;
     TlsSettings tls;

@@ -134,10 +134,15 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	How many CPU devices the task has. They share the threads. The default is 1.
 
 *--memory-limit* _SIZE_
-	The budget for tensors, graphs and requests, in bytes or with K, M, G or T
+	The budget for all the memory of the process, in bytes or with K, M, G or T
 	(powers of 1024). Past it a step fails with RESOURCE_EXHAUSTED. The default
 	is 90% of the least of the machine's memory and the hard limits of the
 	cgroup and its ancestors. Each instance on a host has a budget of its own.
+
+*--idle-timeout* _SECONDS_
+	A session that has run no step for this long, or at most half as long again,
+	drops its plans here and on the other tasks. It keeps its graph, state and
+	callables, so its next step only takes longer. The default is 600.
 
 *--isa* _SET_
 	The instruction set of flowd's own loops: baseline, avx2 or avx512. The
@@ -180,6 +185,51 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 
 *--recoverable-tasks*
 	Let a coordinated task fail and rejoin without failing the others.
+
+## Limits
+
+These are also keys of flowd.conf. A request that is past one fails with an error
+that names it.
+
+*--max-message-size* _SIZE_
+	Of a request or a peer's response, after decompression. The default, and
+	protobuf's own limit, is 2G.
+
+*--max-message-depth* _N_
+	How deeply messages may be nested in one. The default is 64.
+
+*--max-call-depth* _N_
+	How deeply functions, recursive ones too, and datasets may be nested. The
+	default is 1024.
+
+*--max-loop-depth* _N_
+	How deeply loops may be nested. The default is 256.
+
+*--max-graph-nodes* _N_
+	In a session's graph, and in a step's once its functions are inlined. The
+	default is 10000000.
+
+*--max-tensor-rank* _N_
+	The default, and the most, is 16.
+
+*--max-tensor-size* _SIZE_
+	Of one tensor, not counting what its strings or variants hold. The default is 1T.
+
+*--max-sessions* _N_
+	How many sessions the task may have, and as many worker sessions of other
+	masters and eager contexts. The default is 100000.
+
+*--max-pending-calls* _N_
+	With this many calls unanswered, refuse those that start a step, or make or
+	extend a session or context. With twice as many, refuse all but health checks
+	and those of *flowctl*(1). The default is 500000.
+
+*--max-decompressed-size* _SIZE_
+	Of a string from DecodeCompressed, and of a record or line of a compressed
+	file. The default, and the most, is 2G.
+
+*--max-image-pixels* _N_
+	Of a decoded image. The default is 536870912.
 
 # COORDINATION
 

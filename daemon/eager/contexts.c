@@ -1,5 +1,6 @@
 #include "daemon/eager/contexts.h"
 
+#include "common/limits.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
 #include "daemon/log.h"
@@ -10,6 +11,7 @@ struct Contexts {
     GMutex lock;
     GHashTable *by_id;
     GSource *timer; /* For the first context that could expire. */
+    int64_t timer_due;
     bool expiring, stopped;
 };
 
@@ -29,16 +31,21 @@ static gboolean on_timer(void *pointer) {
     return G_SOURCE_REMOVE;
 }
 
-/* The lock is held. */
+/* The lock is held, as for the next. */
+static void set_timer_to(Contexts *contexts, int64_t due) {
+    timer_cancel(g_steal_pointer(&contexts->timer));
+    contexts->timer_due = due;
+    if (due < INT64_MAX && !contexts->stopped)
+        contexts->timer = timer_new((due - g_get_monotonic_time()) / 1000 + 1, on_timer, contexts, NULL);
+}
+
 static void set_timer(Contexts *contexts) {
     int64_t first = INT64_MAX;
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, contexts->by_id);
     for (Context *context; g_hash_table_iter_next(&iterator, NULL, (void **)&context);)
         first = MIN(first, expires_at(context));
-    timer_cancel(g_steal_pointer(&contexts->timer));
-    if (first < INT64_MAX && !contexts->stopped)
-        contexts->timer = timer_new((first - g_get_monotonic_time()) / 1000 + 1, on_timer, contexts, NULL);
+    set_timer_to(contexts, first);
 }
 
 static void close_expired(Job *job) {
@@ -60,6 +67,7 @@ static void close_expired(Job *job) {
 Contexts *contexts_new(Task *task) {
     Contexts *contexts = g_new0(Contexts, 1);
     contexts->task = task;
+    contexts->timer_due = INT64_MAX;
     contexts->expiry.run = close_expired;
     contexts->by_id = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, object_unref);
     return contexts;
@@ -93,12 +101,15 @@ static Context *add(Contexts *contexts, const CreateContextRequest *request, con
         status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
     else if (*old && request->context_view_id < context_view_id(*old))
         status_invalid(status, "Context %" PRIu64 " already exists, with a newer view", request->context_id);
+    else if (!*old)
+        limit_check(LIMIT_SESSIONS, g_hash_table_size(contexts->by_id) + 1, status);
     Context *context =
         status->code ? NULL : context_new(contexts->task, request, client, *old ? (*old)->containers : NULL, status);
     if (!context)
         return NULL;
     g_hash_table_replace(contexts->by_id, &context->id, object_ref(context));
-    set_timer(contexts);
+    if (expires_at(context) < contexts->timer_due)
+        set_timer_to(contexts, expires_at(context));
     return context;
 }
 

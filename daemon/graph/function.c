@@ -1,8 +1,7 @@
 #include "daemon/graph/function.h"
 
+#include "common/limits.h"
 #include "common/proto.h"
-
-#define FUNCTION_MAX_DEPTH 256
 
 typedef struct Inliner {
     Graph *graph;
@@ -280,13 +279,14 @@ bool node_is_within(const Node *node, const char *function) {
 }
 
 static CallChain *extend_chain(Inliner *inliner) {
-    int depth = 0;
-    for (const CallChain *link = inliner->site->caller->inlined_from; link; link = link->caller)
-        if (link->function == inliner->function || ++depth == FUNCTION_MAX_DEPTH) {
-            status_set(inliner->status, STATUS_UNIMPLEMENTED,
-                       "It is its own branch or loop body, or calls are nested more than %d deep", FUNCTION_MAX_DEPTH);
+    int depth = 1;
+    for (const CallChain *link = inliner->site->caller->inlined_from; link; link = link->caller, depth++)
+        if (link->function == inliner->function) {
+            status_set(inliner->status, STATUS_UNIMPLEMENTED, "It is its own branch or loop body");
             return NULL;
         }
+    if (limit_check(LIMIT_CALL_DEPTH, depth, inliner->status) < 0)
+        return NULL;
     CallChain *chain = arena_new(&inliner->graph->arena, CallChain, 1, inliner->status);
     if (chain)
         *chain = (CallChain){inliner->site->caller->inlined_from, inliner->function};

@@ -1,6 +1,8 @@
 #include "daemon/master/master.h"
 
+#include "common/limits.h"
 #include "daemon/counters.h"
+#include "daemon/exec/timer.h"
 #include "daemon/master/create-session.h"
 #include "daemon/master/partial-run.h"
 #include "proto/worker.pb-c.h"
@@ -12,9 +14,32 @@
 static const Status closed_by_client = {STATUS_CANCELLED,
                                         "Step was cancelled by an explicit call to `Session::Close()`."};
 
-Master *master_new(Task *task, SessionOptions defaults) {
+static void rest_idle_sessions(Job *job) {
+    Master *master = container_of(job, Master, sweep);
+    g_autoptr(GPtrArray) sessions = master_list_sessions(master);
+    for (size_t i = 0; i < sessions->len; i++)
+        session_rest(sessions->pdata[i], g_get_monotonic_time() - master->idle_microseconds);
+    LOCKED(&master->lock);
+    master->sweeping = false;
+}
+
+/* Freeing programs takes too long for the timer thread. */
+static gboolean on_sweep_timer(void *pointer) {
+    Master *master = pointer;
+    LOCKED(&master->lock);
+    if (!master->stopping && !master->sweeping) {
+        master->sweeping = true;
+        workers_post(&master->sweep);
+    }
+    if (g_hash_table_size(master->sessions) == 0)
+        timer_cancel(g_steal_pointer(&master->sweep_timer));
+    return G_SOURCE_CONTINUE;
+}
+
+Master *master_new(Task *task, SessionOptions defaults, double idle_seconds) {
     Master *master = g_new(Master, 1);
-    *master = (Master){task, defaults, .sessions = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, object_unref)};
+    *master = (Master){task, defaults, (int64_t)(idle_seconds * G_USEC_PER_SEC), .sweep.run = rest_idle_sessions,
+                       .sessions = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, object_unref)};
     return master;
 }
 
@@ -48,7 +73,10 @@ int master_add_session(Master *master, Session *session, Status *status) {
     LOCKED(&master->lock);
     if (master->stopping)
         return status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
+    TRY(limit_check(LIMIT_SESSIONS, g_hash_table_size(master->sessions) + 1, status));
     g_hash_table_insert(master->sessions, session->handle, object_ref(session));
+    if (!master->sweep_timer)
+        master->sweep_timer = timer_new(master->idle_microseconds / 1000 / 2, on_sweep_timer, master, NULL);
     counters_announce();
     return 0;
 }
@@ -97,6 +125,7 @@ static void remove_all_sessions(Master *master, const Status *reason) {
 void master_stop(Master *master, const Status *reason) {
     g_mutex_lock(&master->lock);
     master->stopping = true;
+    timer_cancel(g_steal_pointer(&master->sweep_timer));
     g_mutex_unlock(&master->lock);
     remove_all_sessions(master, reason);
 }
@@ -287,12 +316,13 @@ static int list_devices(void *service, RpcCall *call, const void *message, Statu
 #define PATH(name) "/tensorflow.MasterService/" name
 
 const RpcMethod master_methods[] = {
-    {PATH("CreateSession"), &create_session_request__descriptor, create_session},
-    {PATH("ExtendSession"), &extend_session_request__descriptor, extend_session, .slow = true},
-    {PATH("RunStep"), &run_step_request__descriptor, run_step},
-    {PATH("PartialRunSetup"), &partial_run_setup_request__descriptor, partial_run_setup, .slow = true},
-    {PATH("MakeCallable"), &make_callable_request__descriptor, make_callable, .slow = true},
-    {PATH("RunCallable"), &run_callable_request__descriptor, run_callable},
+    {PATH("CreateSession"), &create_session_request__descriptor, create_session, .adds_load = true},
+    {PATH("ExtendSession"), &extend_session_request__descriptor, extend_session, .slow = true, .adds_load = true},
+    {PATH("RunStep"), &run_step_request__descriptor, run_step, .adds_load = true},
+    {PATH("PartialRunSetup"), &partial_run_setup_request__descriptor, partial_run_setup, .slow = true,
+     .adds_load = true},
+    {PATH("MakeCallable"), &make_callable_request__descriptor, make_callable, .slow = true, .adds_load = true},
+    {PATH("RunCallable"), &run_callable_request__descriptor, run_callable, .adds_load = true},
     {PATH("ReleaseCallable"), &release_callable_request__descriptor, release_callable},
     {PATH("CloseSession"), &session_request__descriptor, close_session},
     {PATH("Reset"), &reset_request__descriptor, reset},

@@ -7,16 +7,21 @@
 typedef struct Master {
     Task *task;
     SessionOptions defaults;
+    int64_t idle_microseconds;
+    Job sweep;
 
     GMutex lock;
     GHashTable *sessions; /* By handle. */
+    GSource *sweep_timer; /* While there are sessions. */
+    bool sweeping;
     atomic_bool stopping;
 } Master;
 
 /* Their service is a Master. */
 extern const RpcMethod master_methods[];
 
-Master *master_new(Task *task, SessionOptions defaults);
+/* A session that has run nothing for `idle_seconds` drops its programs. */
+Master *master_new(Task *task, SessionOptions defaults, double idle_seconds);
 /* Ends all sessions and steps with `reason`, and refuses new ones. */
 void master_stop(Master *master, const Status *reason);
 void master_free(Master *master);
@@ -25,7 +30,7 @@ void master_free(Master *master);
 Session *master_find_session(Master *master, const char *handle);
 /* References to all sessions, oldest first. */
 GPtrArray *master_list_sessions(Master *master);
-/* Fails once the master is stopping. */
+/* Fails at the limit, and once the master is stopping. */
 int master_add_session(Master *master, Session *session, Status *status);
 /* Has the other tasks drop the session, without waiting for them. */
 void master_delete_worker_sessions(const Session *session);

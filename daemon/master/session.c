@@ -93,6 +93,15 @@ void session_close(Session *session, const Status *reason) {
         run_abort(runs->pdata[i], reason);
 }
 
+void session_rest(Session *session, int64_t time) {
+    g_autoptr(GHashTable) released_after_the_lock = NULL;
+    LOCKED(&session->lock);
+    if (session->used_at > time || !LIST_EMPTY(&session->runs) || g_hash_table_size(session->programs) == 0)
+        return;
+    released_after_the_lock = session->programs;
+    session->programs = new_program_table();
+}
+
 Program *session_find_program(Session *session, const StepSpec *spec) {
     g_autofree char *key = program_key(spec);
     LOCKED(&session->lock);

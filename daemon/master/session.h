@@ -40,6 +40,8 @@ Session *session_new(Task *task, Roster *roster, SessionOptions options, const c
 int64_t session_extend(Session *session, int64_t version, const GraphDef *def, void *owner, Status *status);
 /* Ends all steps with `reason`, and refuses new ones. */
 void session_close(Session *session, const Status *reason);
+/* Drops the cached programs, if no step has run since `time`. The graph and all state stay. */
+void session_rest(Session *session, int64_t time);
 
 /* A new reference to the cached program for `spec`, or NULL. */
 Program *session_find_program(Session *session, const StepSpec *spec);

@@ -6,6 +6,7 @@
 #include <grpc/slice.h>
 #include <grpc/slice_buffer.h>
 
+#include "common/limits.h"
 #include "common/memory.h"
 #include "common/varint.h"
 #include "kernels/tensor.h"
@@ -140,8 +141,7 @@ static int copy_field(Decoder *decoder, const ProtobufCMessageDescriptor *type, 
 }
 
 static int copy_message(Decoder *decoder, const ProtobufCMessageDescriptor *type, size_t end, int depth) {
-    if (depth > MESSAGE_MAX_DEPTH)
-        return status_invalid(decoder->status, "The message is nested more than %d deep", MESSAGE_MAX_DEPTH);
+    TRY(limit_check(LIMIT_MESSAGE_DEPTH, depth, decoder->status));
     while (decoder->position < end)
         TRY(copy_field(decoder, type, end, depth));
     return 0;

@@ -7,7 +7,6 @@
 #include "common/proto.h"
 #include "kernels/object.h"
 
-#define MESSAGE_MAX_DEPTH 64
 /* Protobuf's own limit. */
 #define MESSAGE_MAX_BYTES INT32_MAX
 

@@ -17,6 +17,8 @@ typedef struct RpcMethod {
     bool slow;          /* It runs on a worker, not on the RPC thread. */
     const void *detail; /* For a handler that serves several methods. */
     bool aside;         /* It runs on a side thread. */
+    /* It starts a step or makes something that stays. Such calls are the first to be refused when the task is full. */
+    bool adds_load;
     /* For one method: refused callers get an answer too. Their request is NULL, since gRPC would hold all of it,
      * however long, before it applied any limit. */
     bool open_to_all;

@@ -42,7 +42,9 @@ int daemon_configure(Daemon *daemon, Status *status) {
     TRY(data_dirs_set(settings->data_dirs, status));
     TRY(tls_load(&settings->tls, settings->cluster, &daemon->tls, status));
     print_set_receiver(log_printed);
+    limits = settings->limits;
     memory_set_limit(settings->memory_limit);
+    memory_count_process();
     windows_allow(settings->shared_memory);
     daemon->admission = admission_new();
     apply_reloadable(daemon);
@@ -74,7 +76,7 @@ static int start_services(Daemon *daemon, Status *status) {
                             settings->peer_timeout);
     peers_set_tls(daemon->task->peers, daemon->tls);
     daemon->task->collectives = collectives_new(daemon->task, settings->collective_leader);
-    daemon->master = master_new(daemon->task, settings->session);
+    daemon->master = master_new(daemon->task, settings->session, settings->idle_timeout);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
     daemon->contexts = contexts_new(daemon->task);
     daemon->control =

@@ -1,5 +1,6 @@
 #include "daemon/worker/worker-session.h"
 
+#include "common/limits.h"
 #include "daemon/log.h"
 #include "daemon/worker/graph-run.h"
 
@@ -128,6 +129,7 @@ int worker_sessions_create(WorkerSessions *sessions, const CreateWorkerSessionRe
         return status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
     if (g_hash_table_contains(sessions->by_handle, session->handle))
         return status_set(status, STATUS_ALREADY_EXISTS, "The worker session %s already exists", session->handle);
+    TRY(limit_check(LIMIT_SESSIONS, g_hash_table_size(sessions->by_handle) + 1, status));
     g_hash_table_insert(sessions->by_handle, session->handle, object_ref(session));
     return 0;
 }

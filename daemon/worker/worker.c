@@ -87,11 +87,13 @@ static int acknowledge(void *service, RpcCall *call, const void *message, Status
 
 const RpcMethod worker_methods[] = {
     {WORKER_METHOD("GetStatus"), &empty__descriptor, get_status},
-    {WORKER_METHOD("CreateWorkerSession"), &create_worker_session_request__descriptor, create_session},
+    {WORKER_METHOD("CreateWorkerSession"), &create_worker_session_request__descriptor, create_session,
+     .adds_load = true},
     {WORKER_METHOD("DeleteWorkerSession"), &session_request__descriptor, delete_session},
-    {WORKER_METHOD("RegisterGraph"), &register_graph_request__descriptor, register_graph, .slow = true},
+    {WORKER_METHOD("RegisterGraph"), &register_graph_request__descriptor, register_graph, .slow = true,
+     .adds_load = true},
     {WORKER_METHOD("DeregisterGraph"), &deregister_graph_request__descriptor, deregister_graph},
-    {WORKER_METHOD("RunGraph"), &run_graph_request__descriptor, run_graph},
+    {WORKER_METHOD("RunGraph"), &run_graph_request__descriptor, run_graph, .adds_load = true},
     {WORKER_METHOD("CleanupGraph"), &cleanup_graph_request__descriptor, cleanup_graph},
     {WORKER_METHOD("CleanupAll"), &cleanup_all_request__descriptor, cleanup_all},
     {WORKER_METHOD("RecvTensor"), &recv_tensor_request__descriptor, recv_tensor},

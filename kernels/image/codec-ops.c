@@ -1,10 +1,17 @@
 /* The ops that decode and encode image files. As in TensorFlow, a decoder goes by the data and not by its own name. */
+#include "common/limits.h"
 #include "kernels/array/access.h"
 #include "kernels/image/codec.h"
 #include "kernels/io/file-op.h"
 #include "kernels/math/elements.h"
 
 typedef enum Format { JPEG = 1 << 0, PNG = 1 << 1, BMP = 1 << 2 } Format;
+
+int image_check_size(const char *format, int64_t width, int64_t height, Status *status) {
+    if (limit_check(LIMIT_IMAGE_PIXELS, (uint64_t)width * height, status) == 0)
+        return 0;
+    return status_prefix(status, "A %s image of %" PRId64 " by %" PRId64 " pixels is too large", format, width, height);
+}
 
 static int64_t little_endian(const String *file, size_t offset) {
     int32_t value;
@@ -21,8 +28,11 @@ static Tensor *decode_bmp(const String *file, int wanted_channels, Status *statu
     }
     int64_t start = little_endian(file, PIXELS_OFFSET), width = little_endian(file, WIDTH),
             rows = little_endian(file, HEIGHT);
+    if (width > 0 && image_check_size("BMP", width, ABS(rows), status) < 0)
+        return NULL;
     int64_t stored = (uint16_t)little_endian(file, BITS) / 8, height = ABS(rows), line = (stored * width + 3) / 4 * 4;
-    if (stored < 1 || stored == 2 || stored > 4 || MIN(width, height) < 1 || width * height >= IMAGE_MAX_PIXELS ||
+    if (stored < 1 || stored == 2 || stored > 4 || MIN(width, height) < 1 ||
+
         start < 0 || start + line * height != (int64_t)file->size) {
         status_invalid(status, "Invalid BMP data: it must be uncompressed, with 8, 24 or 32 bits for each pixel, and "
                                "as long as its header says");

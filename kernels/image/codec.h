@@ -5,8 +5,8 @@
 #include "kernels/kernel.h"
 #include "kernels/strings/buffer.h"
 
-/* A small file can claim any size. These are TensorFlow's limits; the memory limit applies as well. */
-#define IMAGE_MAX_PIXELS ((int64_t)1 << 29)
+/* A small file can claim any size. */
+int image_check_size(const char *format, int64_t width, int64_t height, Status *status);
 
 typedef struct JpegDecoding {
     int channels; /* 0 for the file's own. */

@@ -81,9 +81,7 @@ static int configure(Decoder *decoder, int channels) {
     codec->dct_method = options->accurate ? JDCT_ISLOW : JDCT_IFAST;
     codec->progress = &decoder->progress;
     jpeg_calc_output_dimensions(codec);
-    if ((int64_t)codec->output_width * codec->output_height * codec->num_components >= IMAGE_MAX_PIXELS)
-        return call_invalid(decoder->call, "A JPEG image of %u by %u pixels is too large", codec->output_width,
-                            codec->output_height);
+    TRY(image_check_size("JPEG", codec->output_width, codec->output_height, decoder->call->status));
     /* With several scans the library keeps every coefficient. This block, never touched, charges them to our limit. */
     size_t coefficients = (size_t)codec->image_width * codec->image_height * codec->num_components;
     return jpeg_has_multiple_scans(codec) && !call_scratch(decoder->call, coefficients, sizeof(JCOEF)) ? -1 : 0;

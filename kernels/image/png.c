@@ -68,8 +68,7 @@ static int read_image(Decoder *decoder, Status *status) {
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "tEXt\0zTXt\0iTXt", 3);
     png_read_info(png, info);
     int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
-    if (height * width >= IMAGE_MAX_PIXELS)
-        return status_invalid(status, "A PNG image of %" PRId64 " by %" PRId64 " pixels is too large", width, height);
+    TRY(image_check_size("PNG", width, height, status));
     choose_conversions(decoder);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);

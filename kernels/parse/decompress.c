@@ -1,8 +1,9 @@
-/* The result grows piece by piece, so a small input that expands without end stops at the memory limit or at 2 GiB. */
+/* The result grows piece by piece, so a small input that expands without end stops at a limit. */
 #define ZLIB_CONST
 #include <zlib.h>
 #include <zstd.h>
 
+#include "common/limits.h"
 #include "kernels/io/file-op.h"
 #include "kernels/io/reader.h"
 #include "kernels/strings/rewrite.h"
@@ -22,6 +23,15 @@ static int no_memory(Call *call) {
     return status_set(call->status, STATUS_RESOURCE_EXHAUSTED, "No memory to decompress");
 }
 
+/* A Buffer ends at 2 GiB, and there the limit must speak first. */
+static size_t next_piece(const Buffer *out) {
+    return MIN(PIECE_BYTES, BUFFER_MAX_BYTES - out->size);
+}
+
+static int check_size(Call *call, const Buffer *out) {
+    return limit_check(LIMIT_DECOMPRESSED_SIZE, out->size == BUFFER_MAX_BYTES ? UINT64_MAX : out->size, call->status);
+}
+
 static int inflate_all(Call *call, Span packed, bool gzip, Buffer *out) {
     if (packed.size > BUFFER_MAX_BYTES)
         return call_invalid(call, "The compressed data is larger than 2 GiB");
@@ -30,10 +40,12 @@ static int inflate_all(Call *call, Span packed, bool gzip, Buffer *out) {
         return no_memory(call);
     for (;;) {
         TRY(call_check_wanted(call));
-        if (!(stream.next_out = (Bytef *)buffer_extend(out, stream.avail_out = PIECE_BYTES)))
+        stream.avail_out = next_piece(out);
+        if (!(stream.next_out = (Bytef *)buffer_extend(out, stream.avail_out)))
             return -1;
         int result = inflate(&stream, Z_NO_FLUSH);
         out->size -= stream.avail_out;
+        TRY(check_size(call, out));
         if (result == Z_STREAM_END && (!gzip || stream.avail_in == 0))
             return 0;
         if (result == Z_STREAM_END) /* A gzip file may have several members. */
@@ -50,11 +62,13 @@ static int unzstd_all(Call *call, Span packed, Buffer *out) {
         return no_memory(call);
     for (ZSTD_inBuffer in = {packed.data, packed.size};;) {
         TRY(call_check_wanted(call));
-        ZSTD_outBuffer piece = {buffer_extend(out, PIECE_BYTES), PIECE_BYTES};
+        size_t room = next_piece(out);
+        ZSTD_outBuffer piece = {buffer_extend(out, room), room};
         if (!piece.dst)
             return -1;
         size_t result = ZSTD_decompressStream(context, &piece, &in);
         out->size -= piece.size - piece.pos;
+        TRY(check_size(call, out));
         if (ZSTD_isError(result))
             return call_invalid(call, "Cannot decompress: %s", ZSTD_getErrorName(result));
         if (in.pos == in.size && (result == 0 || piece.pos < piece.size))

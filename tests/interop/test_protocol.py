@@ -135,7 +135,7 @@ def test_deep_nesting_is_refused(master):
     for _ in range(20_000):
         value = field(10, field(2, field(2, value)))
     code, details = master.error("CreateSession", field(1, field(1, field(5, field(2, value)))))
-    assert code == "INVALID_ARGUMENT" and "nested more than 64 deep" in details
+    assert code == "INVALID_ARGUMENT" and "--max-message-depth" in details
 
 
 def test_damaged_requests(master, rng):

@@ -1,4 +1,4 @@
-#include "daemon/service/limits.h"
+#include "daemon/service/machine.h"
 
 #include <math.h>
 #include <omp.h>
@@ -53,11 +53,11 @@ static double least_in_cgroups(double least, const char *controller, double (*li
     return least;
 }
 
-int64_t limit_of_cores(void) {
+int64_t machine_cores(void) {
     return (int64_t)fmax(1, least_in_cgroups(omp_get_num_procs(), "cpu", cores_in));
 }
 
-int64_t limit_of_memory(void) {
+int64_t machine_memory(void) {
     return (int64_t)least_in_cgroups((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE), "memory",
                                      memory_in);
 }

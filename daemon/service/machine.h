@@ -5,5 +5,5 @@
 #include <stdint.h>
 
 /* A quota of 1.5 cores counts as 1: a team of threads that is throttled stalls at every barrier. */
-int64_t limit_of_cores(void);
-int64_t limit_of_memory(void);
+int64_t machine_cores(void);
+int64_t machine_memory(void);
