@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sanitizer/asan_interface.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -223,8 +224,10 @@ void *memory_alloc(size_t size, Status *status) {
         measure_if_stale();
         block = fits(now_used, bytes) ? system_alloc(bytes) : NULL;
     }
-    if (block)
+    if (block) {
+        ASAN_POISON_MEMORY_REGION((char *)block + size, bytes - size); /* Or rounding up would hide an overrun. */
         return block;
+    }
     used -= bytes;
     return refuse(size, status);
 }
