@@ -106,6 +106,16 @@ static int work_out_shape(const ConvOp *op, const Shape *input, const Shape *fil
     return 0;
 }
 
+static int convolve_fastest(Call *call, const Convolution *convolution) {
+    const ConvShape *shape = &convolution->shape;
+    bool channelwise = convolution_is_channelwise(convolution);
+    int outcome = convolve_winograd(call, convolution);
+    if (outcome == PRIMITIVE_UNAVAILABLE && !(channelwise && shape->out_channels > shape->groups))
+        outcome = convolve_onednn(call, convolution);
+    return outcome == PRIMITIVE_UNAVAILABLE ? (channelwise ? convolve_channelwise : convolve_patches)(call, convolution)
+                                            : outcome;
+}
+
 static int convolve(Call *call) {
     const ConvOp *op = call->state;
     Convolution convolution = {.result = op->kind.result};
@@ -128,16 +138,10 @@ static int convolve(Call *call) {
         convolution.data[i] = tensor->data;
         empty |= tensor->count == 0;
     }
-    if (empty) {
+    if (empty)
         memset(result->data, 0, tensor_bytes(result));
-    } else {
-        bool channelwise = convolution_is_channelwise(&convolution);
-        int outcome = channelwise && shape->out_channels > shape->groups ? PRIMITIVE_UNAVAILABLE
-                                                                         : convolve_onednn(call, &convolution);
-        TRY(outcome == PRIMITIVE_UNAVAILABLE
-                ? (channelwise ? convolve_channelwise : convolve_patches)(call, &convolution)
-                : outcome);
-    }
+    else
+        TRY(convolve_fastest(call, &convolution));
     return epilogue_apply(&op->epilogue, call);
 }
 

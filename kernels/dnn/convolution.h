@@ -31,6 +31,8 @@ static inline double convolution_nanoseconds(const ConvShape *shape) {
 
 /* Returns PRIMITIVE_UNAVAILABLE where oneDNN has nothing, or nothing as fast as convolve_patches(). */
 int convolve_onednn(Call *call, const Convolution *convolution);
+/* Returns PRIMITIVE_UNAVAILABLE unless the filter is 3 by 3, the layer large enough and the result finite. */
+int convolve_winograd(Call *call, const Convolution *convolution);
 /* Handles every case, as matrix products over tiles of unrolled windows. */
 int convolve_patches(Call *call, const Convolution *convolution);
 

@@ -150,8 +150,13 @@ static int prepare_operand(Call *call, Job *job, int index) {
         job->operands[index] = job->full_size[index]->data;
         return 0;
     }
+    /* TensorFlow's fused ops take more shapes than the BiasAdd that the planner has replaced. */
+    if (step->operand == OPERAND_PER_CHANNEL && job->epilogue->node_name)
+        TRY(tensor_check_rank(operand, 1, "The bias", call->status));
     if (step->operand != OPERAND_BROADCAST)
         TRY(check_per_channel(call, operand, job->channels));
+    if (job->output->count == 0)
+        return 0;
 
     size_t size = dtype_size(operand->dtype), row_bytes = job->channels * size;
     const void *row = step->operand == OPERAND_NORMALISER ? normaliser(call, step, job->channels) : operand->data;
@@ -169,11 +174,11 @@ static int prepare_operand(Call *call, Job *job, int index) {
 
 int epilogue_apply(const Epilogue *epilogue, Call *call) {
     Tensor *output = call->out[0];
-    if (epilogue->n_steps == 0 || output->count == 0)
+    if (epilogue->n_steps == 0)
         return 0;
     _cleanup_(job_clear) Job job = {epilogue, output, output->shape.dims[output->shape.rank - 1]};
-    int64_t rows = output->count / job.channels;
-    job.tile_rows = CLAMP(TILE_BYTES / (job.channels * (int64_t)dtype_size(output->dtype)), 1, rows);
+    int64_t rows = output->count / MAX(job.channels, 1);
+    job.tile_rows = CLAMP(TILE_BYTES / MAX(job.channels, 1) / (int64_t)dtype_size(output->dtype), 1, MAX(rows, 1));
     double nanoseconds = 0;
     for (int i = 0; i < epilogue->n_steps; i++) {
         if (epilogue->steps[i].operand && prepare_operand(call, &job, i) < 0)

@@ -2,21 +2,17 @@
 
 #include <cblas.h>
 #include <oneapi/dnnl/dnnl.h>
-#include <string.h>
 
 #include "kernels/dnn/loops.h"
 #include "kernels/parallel.h"
 
 /* Up to this many multiplications, a library spends longer on setting up than the plain loop on the whole product. */
 #define TINY_PRODUCT 512
-/* Rows that are a multiple of so many floats apart compete for a few sets of the cache. */
-#define CROWDED_STRIDE 256
-#define CACHE_LINE_FLOATS 16
-#define STAGE_DEPTH 128
-#define STAGE_WIDTH 256
-/* With fewer uses of each element a copy does not pay. With more rows and columns, oneDNN makes its own. */
-#define STAGE_MIN_USES 16
-#define STAGE_MAX_SIDE 512
+/* Narrower products would leave most of a register tile empty. */
+#define TILED_MIN_ROWS 4
+#define TILED_MIN_COLUMNS 12
+/* With more rows and columns, what oneDNN packs is used often enough. */
+#define LARGE_SIDE 512
 #define BLOCK_UNIT 16
 /* Beside this much work for each thread, waiting for a late member of an OpenMP team matters little. */
 #define LONG_BLOCK_NS 5e6
@@ -59,74 +55,25 @@ static void run_blas(const Gemm *g) {
                     (double[2]){g->accumulate}, g->c, ldc);
 }
 
-static void run_library(const Gemm *g) {
+void gemm_serial(const Gemm *g) {
     bool tiny = multiplications(g) <= TINY_PRODUCT;
-    if (dtype_in(g->dtype, TYPES_COMPLEX) || (g->dtype == DT_DOUBLE && !tiny))
+    if (g->dtype == DT_FLOAT && ISA_PICK(gemm_tiles).multiply && g->m >= TILED_MIN_ROWS && g->n >= TILED_MIN_COLUMNS)
+        ISA_PICK(gemm_tiles).multiply(g);
+    else if (dtype_in(g->dtype, TYPES_COMPLEX) || (g->dtype == DT_DOUBLE && !tiny))
         run_blas(g);
     /* oneDNN fails only for want of packing space, which the plain loop does not need. */
     else if (g->dtype != DT_FLOAT || tiny || !run_onednn(g, false))
         ISA_PICK(dnn_loops).gemm[g->dtype](g);
 }
 
-/* The part of a product from row `top`, column `left` and term `first` on. */
-static Gemm part_of(const Gemm *g, int64_t top, int64_t left, int64_t first) {
-    int64_t size = (int64_t)dtype_size(g->dtype), a_stride = g->a.row_stride, b_stride = g->b.row_stride;
+/* The part of a product from row `top` and column `left` on. */
+static Gemm part_of(const Gemm *g, int64_t top, int64_t left) {
+    int64_t size = (int64_t)dtype_size(g->dtype);
     Gemm part = *g;
-    part.m -= top;
-    part.n -= left;
-    part.k -= first;
-    part.a.data = (const char *)g->a.data + size * (g->a.orientation ? first * a_stride + top : top * a_stride + first);
-    part.b.data =
-        (const char *)g->b.data + size * (g->b.orientation ? left * b_stride + first : first * b_stride + left);
+    part.a.data = (const char *)g->a.data + size * top * (g->a.orientation ? 1 : g->a.row_stride);
+    part.b.data = (const char *)g->b.data + size * left * (g->b.orientation ? g->b.row_stride : 1);
     part.c = (char *)g->c + size * (top * g->c_row_stride + left);
-    part.accumulate |= first > 0;
     return part;
-}
-
-typedef struct Stage {
-    _Alignas(64) float elements[STAGE_DEPTH * (STAGE_WIDTH + CACHE_LINE_FLOATS)];
-} Stage;
-
-/* Copies rows to an odd number of cache lines apart. */
-static GemmOperand spread_out(GemmOperand operand, int64_t rows, int64_t columns, Stage *stage) {
-    int64_t stride = ((columns + CACHE_LINE_FLOATS - 1) / CACHE_LINE_FLOATS | 1) * CACHE_LINE_FLOATS;
-    for (int64_t i = 0; i < rows; i++)
-        memcpy(stage->elements + i * stride, (const float *)operand.data + i * operand.row_stride,
-               columns * sizeof(float));
-    return (GemmOperand){stage->elements, stride, operand.orientation};
-}
-
-static G_GNUC_NO_INLINE void run_staged(const Gemm *g, bool stage_a, bool stage_b) {
-    Stage a, b;
-    int64_t passes = (g->k + STAGE_DEPTH - 1) / STAGE_DEPTH, depth = (g->k + passes - 1) / passes;
-    int64_t rows = stage_a ? STAGE_WIDTH : g->m, columns = stage_b ? STAGE_WIDTH : g->n;
-    for (int64_t first = 0; first < g->k; first += depth)
-        for (int64_t top = 0; top < g->m; top += rows) {
-            Gemm band = part_of(g, top, 0, first);
-            band.m = MIN(band.m, rows);
-            band.k = MIN(band.k, depth);
-            if (stage_a)
-                band.a = spread_out(band.a, band.k, band.m, &a);
-            for (int64_t left = 0; left < g->n; left += columns) {
-                Gemm block = part_of(&band, 0, left, 0);
-                block.n = MIN(block.n, columns);
-                if (stage_b)
-                    block.b = spread_out(block.b, block.k, block.n, &b);
-                run_library(&block);
-            }
-        }
-}
-
-/* Without AVX-512, oneDNN walks down the rows of small operands where they lie, whatever their stride. Layers whose
- * width is a power of two then run at half to two thirds of the usual rate. */
-void gemm_serial(const Gemm *g) {
-    bool in_place = g->dtype == DT_FLOAT && isa_current == ISA_AVX2 && MIN(g->m, g->n) <= STAGE_MAX_SIDE;
-    bool crowded_a = g->a.orientation && g->a.row_stride % CROWDED_STRIDE == 0 && g->n >= STAGE_MIN_USES;
-    bool crowded_b = !g->b.orientation && g->b.row_stride % CROWDED_STRIDE == 0 && g->m >= STAGE_MIN_USES;
-    if (in_place && (crowded_a || crowded_b))
-        run_staged(g, crowded_a, crowded_b);
-    else
-        run_library(g);
 }
 
 /* c cut into one block for each thread. */
@@ -145,7 +92,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i++) {
         const Gemm *g = grid->gemm;
         int64_t top = cut(g->m, i / grid->across, grid->down), left = cut(g->n, i % grid->across, grid->across);
-        Gemm block = part_of(g, top, left, 0);
+        Gemm block = part_of(g, top, left);
         block.m = cut(g->m, i / grid->across + 1, grid->down) - top;
         block.n = cut(g->n, i % grid->across + 1, grid->across) - left;
         if (block.m > 0 && block.n > 0)
@@ -171,7 +118,7 @@ void gemm_parallel(const Gemm *g) {
     }
     /* oneDNN can also divide k, and shares what it packs among its threads. */
     bool lacks_blocks = g->m * g->n < (int64_t)threads * BLOCK_UNIT * BLOCK_UNIT;
-    bool is_large = MIN(g->m, g->n) > STAGE_MAX_SIDE && nanoseconds / threads > LONG_BLOCK_NS;
+    bool is_large = MIN(g->m, g->n) > LARGE_SIDE && nanoseconds / threads > LONG_BLOCK_NS;
     if (g->dtype == DT_FLOAT && (lacks_blocks || is_large) && run_onednn(g, true))
         return;
     Grid grid = choose_grid(g, threads);

@@ -18,3 +18,10 @@ typedef struct DnnLoops {
 } DnnLoops;
 
 ISA_DECLARE(DnnLoops, dnn_loops);
+
+typedef struct GemmTiles {
+    /* For float. NULL for the instruction sets that are left to oneDNN. */
+    void (*multiply)(const Gemm *gemm);
+} GemmTiles;
+
+ISA_DECLARE(GemmTiles, gemm_tiles);

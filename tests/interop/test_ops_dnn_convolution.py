@@ -205,3 +205,39 @@ def test_concurrent_steps_share_and_evict_primitives(shared_server, rng):
             assert_same(actual, [y.repeat(batch, 0), dx.repeat(batch, 0), dw * batch], 0)
 
         list(pool.map(step, [*[50] * 20, *range(1, 201), 50]))
+
+
+def three_by_three(batch, extent, channels, outputs, pads):
+    attrs = {"strides": [1] * 4, "dilations": [1] * 4, "padding": "EXPLICIT", "explicit_paddings": [0, 0, *pads, 0, 0]}
+    result = np.add(extent, np.reshape(pads, (2, 2)).sum(1)) - 2
+    return Case([batch, *extent, channels], [3, 3, channels, outputs], [batch, *result, outputs], attrs)
+
+
+def test_winograd_tiles(compare, rng):
+    cases = [
+        three_by_three(5, (14, 14), 32, 64, (1, 1, 1, 1)),
+        three_by_three(3, (17, 13), 19, 21, (0, 0, 0, 0)),
+        three_by_three(130, (2, 3), 16, 17, (1, 1, 0, 1)),
+        three_by_three(1, (21, 30), 70, 16, (3, 0, 2, 4)),
+    ]
+    compare(three_passes(PLANAR, cases), *operands(rng, cases, "float32"), tolerance=0)
+
+
+def test_winograd_rounds_like_a_plain_sum(compare, rng):
+    case = three_by_three(4, (15, 16), 48, 40, (1, 1, 1, 1))
+    x, w, dy = (rng.standard_normal(shape, np.float32) for shape in (case.input, case.filter, case.output))
+    x = np.maximum(x, 0)
+    exact = by_definition(case, *(np.float64(array) for array in (x, w, dy)))
+    scales = by_definition(case, *map(np.abs, (x, w, dy)))
+    for actual, expected, scale in zip(
+        compare.on_flowd(three_passes(PLANAR, [case]), x, w, dy), exact, scales, strict=True
+    ):
+        assert np.all(np.abs(actual - expected) <= 8 * np.finfo(np.float32).eps * scale)
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan])
+def test_winograd_keeps_infinity_and_nan_apart(compare, rng, special):
+    case = three_by_three(4, (14, 14), 16, 16, (0, 0, 0, 0))
+    x, w, dy = (np.abs(array) + 1 for array in operands(rng, [case], "float32"))
+    x[3, 6, 7, 5] = dy[0, 3, 4, 2] = special
+    compare(three_passes(PLANAR, [case]), x, w, dy, tolerance=0)

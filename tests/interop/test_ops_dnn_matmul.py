@@ -46,6 +46,18 @@ def test_matmul_with_rows_a_power_of_two_apart(compare, rng):
     compare(build, *inputs, tolerance=tolerance("float32"))
 
 
+def test_matmul_at_the_edges_of_tiles_and_blocks(compare, rng):
+    """Small whole numbers, whose sums are exact in any order."""
+    sizes = [(m, rng.integers(1, 14), rng.integers(12, 50)) for m in range(4, 21)]
+    sizes += [(331, 645, 21), (9, 321, 400), (530, 330, 40), (700, 3, 401)]
+    cases = list(itertools.product(sizes, FLAGS))
+    inputs = []
+    for (m, k, n), (ta, tb) in cases:
+        inputs += [rng.integers(-3, 4, shape).astype("f") for shape in (stored((m, k), ta), stored((k, n), tb))]
+    build = in_pairs(lambda a, b, case: raw.MatMul(a=a, b=b, transpose_a=case[1][0], transpose_b=case[1][1]), cases)
+    compare(build, *inputs, tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", [*TYPES, "int16"])
 def test_batch_matmul_broadcasts(compare, rng, dtype):
     shapes = [

@@ -203,11 +203,16 @@ def test_a_fused_node_names_the_one_that_failed(shared_server):
 
 
 @pytest.mark.parametrize("add", [tf.nn.bias_add, lambda *terms, name: tf.add_n(terms, name)], ids=["bias", "sum"])
-def test_a_fused_product_names_the_addition_that_failed(shared_server, add):
-    x, y = tf.placeholder(tf.float32), tf.placeholder(tf.float32)
-    result = add(tf.matmul(x, x), y, name="addition")
+@pytest.mark.parametrize(
+    "shapes",
+    [[(2, 2), (2, 2), (1,)], [(2, 2), (2, 2), (1, 2)], [(0, 2), (2, 2), (3,)], [(2, 2), (2, 0), (1,)]],
+    ids=str,
+)
+def test_a_fused_product_names_the_addition_that_failed(shared_server, add, shapes):
+    a, b, addend = inputs = [tf.placeholder(tf.float32) for _ in shapes]
+    result = add(tf.matmul(a, b), addend, name="addition")
     with pytest.raises(tf.errors.InvalidArgumentError, match="node addition"):
-        shared_server.session().run(result, {x: np.eye(2), y: [1]})
+        shared_server.session().run(result, dict(zip(inputs, map(np.ones, shapes), strict=True)))
 
 
 def test_a_loop_variable_that_is_only_waited_for_is_not_computed(shared_server, control_flow):
