@@ -1,6 +1,7 @@
 # Op tables register themselves, so these are linked as objects: from an archive the linker would leave them out.
 kernel_sources = \
 	kernels/basic-ops.c \
+	kernels/block.c kernels/block.h \
 	kernels/float8.h \
 	kernels/for-op.c \
 	kernels/function.c kernels/function.h \
