@@ -6,7 +6,11 @@ Isa isa_current;
 
 /* The levels match the -march flags in kernels/Makefile.inc. */
 static Isa best_supported(void) {
-#if defined(__x86_64__) && !defined(__clang_analyzer__)
+#if defined(__x86_64__) && defined(__clang__) /* Version 14 knows only single features. */
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
+        return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") ? ISA_AVX512 : ISA_AVX2;
+#elif defined(__x86_64__)
     __builtin_cpu_init();
     if (__builtin_cpu_supports("x86-64-v4"))
         return ISA_AVX512;
