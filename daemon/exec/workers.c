@@ -17,6 +17,7 @@ typedef struct Worker {
     GCond wake;
     Job *job;
     atomic_bool busy;
+    bool is_finishing;
 } Worker;
 
 static struct {
@@ -29,9 +30,15 @@ static struct {
     bool stopping;
 } pool;
 
+/* Not the RPC thread's own, since one that is stuck in a handler loses both its role and these jobs. */
+static struct {
+    GMutex lock;
+    atomic_ulong latest_turn;
+    JobList jobs;
+} nearby = {.jobs = STAILQ_HEAD_INITIALIZER(nearby.jobs)};
+
 static _Thread_local Worker *self;
-static _Thread_local bool is_rpc_thread;
-static _Thread_local JobList nearby;
+static _Thread_local unsigned long rpc_turn;
 
 /* Halving keeps the number of team sizes small: oneDNN compiles its code anew for each. */
 static void take_share_of_cores(void) {
@@ -78,6 +85,7 @@ static void *work(void *worker) {
     for (Job *job; (job = next_job());) {
         take_share_of_cores();
         job->run(job);
+        self->is_finishing = false;
     }
     memory_trim_thread();
     return NULL;
@@ -112,7 +120,16 @@ bool workers_stop(int64_t deadline) {
     return true;
 }
 
+void workers_expect_to_finish(void) {
+    if (self)
+        self->is_finishing = true;
+}
+
 void workers_post(Job *job) {
+    if (self && self->is_finishing && !self->job) {
+        self->job = job;
+        return;
+    }
     g_mutex_lock(&pool.lock);
     Worker *worker = pool.workers;
     while (worker < pool.workers + pool.count && worker->busy)
@@ -134,26 +151,37 @@ void workers_post(Job *job) {
 }
 
 void workers_post_nearby(Job *job) {
-    if (is_rpc_thread)
-        STAILQ_INSERT_TAIL(&nearby, job, link);
-    else
-        workers_post(job);
+    if (workers_on_rpc_thread()) {
+        LOCKED(&nearby.lock);
+        if (workers_on_rpc_thread()) {
+            STAILQ_INSERT_TAIL(&nearby.jobs, job, link);
+            return;
+        }
+    }
+    workers_post(job);
+}
+
+static Job *next_nearby(void) {
+    LOCKED(&nearby.lock);
+    Job *job = workers_on_rpc_thread() ? STAILQ_FIRST(&nearby.jobs) : NULL;
+    if (job)
+        STAILQ_REMOVE_HEAD(&nearby.jobs, link);
+    return job;
 }
 
 void workers_adopt_rpc_thread(void) {
-    is_rpc_thread = true;
-    STAILQ_INIT(&nearby);
+    rpc_turn = ++nearby.latest_turn;
+    for (Job *job; (job = next_nearby());)
+        workers_post(job);
 }
 
 void workers_run_nearby(void) {
-    for (Job *job; (job = STAILQ_FIRST(&nearby));) {
-        STAILQ_REMOVE_HEAD(&nearby, link);
+    for (Job *job; (job = next_nearby());)
         job->run(job);
-    }
 }
 
 bool workers_on_rpc_thread(void) {
-    return is_rpc_thread;
+    return rpc_turn != 0 && rpc_turn == nearby.latest_turn;
 }
 
 bool workers_should_move(void) {

@@ -19,11 +19,14 @@ void workers_start(int cores);
 bool workers_stop(int64_t deadline);
 
 void workers_post(Job *job);
+/* For a job that only passes on a message. The first job that it posts waits for this worker, because on another it
+ * would have to share the cores with this one. */
+void workers_expect_to_finish(void);
 /* For a job that is probably short: the RPC thread runs it itself once it has handled the current event. */
 void workers_post_nearby(Job *job);
 
 /* Makes the calling thread the one that workers_post_nearby() means. It must call workers_run_nearby() after each
- * event. */
+ * event. What the thread before it has left goes to the workers. */
 void workers_adopt_rpc_thread(void);
 void workers_run_nearby(void);
 bool workers_on_rpc_thread(void);
