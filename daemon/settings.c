@@ -9,6 +9,7 @@
 #include "daemon/service/config-file.h"
 #include "daemon/service/machine.h"
 #include "daemon/service/setting.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/shape.h"
 
 #define SYSTEM_CONFIG "/etc/flowd/flowd.conf"
@@ -84,6 +85,10 @@ static const Setting table[] = {
     {"isa", SETTING_TEXT, AT(isa), "SET", "baseline, avx2 or avx512 (default: the processor's best)"},
     {"log-level", SETTING_TEXT, AT(log_level), "LEVEL", "error, warning, info or debug (default: info)",
      .scope = RELOADABLE, .check = log_level_parse},
+    {"gpus", SETTING_TEXT, AT(gpus), "all|LIST", "The graphics cards to compute on, as in 0,1 (default: none)",
+     .check = gpus_check_syntax},
+    {"gpu-module", SETTING_PATH, AT(gpu_module), "FILE", "The module that drives them (default: the installed one)"},
+    {"tf32", SETTING_FLAG, AT(tf32), NULL, "Let GPUs multiply floats with 10-bit mantissas (default: yes)"},
     {"gpu-memory-fraction", SETTING_NUMBER, AT(session.gpu_memory_fraction), "F",
      "Default per_process_gpu_memory_fraction", 0, 1},
     {"operation-timeout-ms", SETTING_INTEGER, AT(session.operation_timeout_ms), "MS", "Default operation_timeout_in_ms",
@@ -265,6 +270,7 @@ static int combine(Settings *settings, const Sources *sources, Identity *self, S
         .idle_timeout = DEFAULT_IDLE_TIMEOUT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
         .shared_memory = true,
+        .tf32 = true,
         .tls.port_offset = TLS_DEFAULT_PORT_OFFSET,
         .coordination.heartbeat_timeout = DEFAULT_HEARTBEAT_TIMEOUT,
         .bus = sources->is_instance,

@@ -25,7 +25,8 @@ typedef struct Settings {
     int64_t task_id, threads, cpu_devices, memory_limit;
     Limits limits;
     double peer_timeout, idle_timeout;
-    bool shared_memory;
+    bool shared_memory, tf32;
+    char *gpus, *gpu_module;
     SessionOptions session;
     TlsSettings tls;
     char *metrics, *check_graph, *collective_leader;

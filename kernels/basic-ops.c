@@ -1,4 +1,5 @@
 /* Ops that compute next to nothing: placeholders, and the many ways to pass a tensor on. */
+#include "kernels/gpu/gpu.h"
 #include "kernels/kernel.h"
 
 static int pass_on(Call *call) {
@@ -26,6 +27,10 @@ static int ref_select_cpu(Call *call) {
     return call_forward(call, 0, call->in[1 + index]);
 }
 
+static int sync_device_cpu(Call *call) {
+    return call->kernel->share.gpu ? gpu_submit(call->kernel->share.gpu, true, call->status) : 0;
+}
+
 static int timestamp_cpu(Call *call) {
     if (!call_output(call, 0, SHAPE()))
         return -1;
@@ -36,8 +41,9 @@ static int timestamp_cpu(Call *call) {
 /* The position of this kind of device among the names, or their number. */
 static int device_index_init(const OpNode *node, void *state, Status *status) {
     const AttrList *names = attr_list(node, "device_names");
+    const char *own = node->share ? "GPU" : "CPU";
     size_t i = 0;
-    while (i < names->n_s && !(names->s[i].len == strlen("CPU") && memcmp(names->s[i].data, "CPU", strlen("CPU")) == 0))
+    while (i < names->n_s && !(names->s[i].len == strlen(own) && memcmp(names->s[i].data, own, strlen(own)) == 0))
         i++;
     *(int32_t *)state = (int32_t)i;
     return 0;
@@ -78,28 +84,34 @@ static int to_bool_cpu(Call *call) {
     return 0;
 }
 
-OP_TABLE(
-    {"NoOp", "->", .cpu = pass_on}, {"SyncDevice", "->", .flags = OP_STATEFUL, .cpu = pass_on},
-    {"Timestamp", "-> ts: double", .flags = OP_STATEFUL, .cpu = timestamp_cpu},
-    {"DeviceIndex", "-> index: int32", "device_names: list(string)", .flags = OP_STATEFUL,
-     OP_STATE(int32_t, device_index_init), .cpu = device_index_cpu},
-    {"ToBool", "input: T -> output: bool",
-     .types = TYPES_INTEGER | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE) | TYPE(DT_BOOL) | TYPE(DT_STRING), .cpu = to_bool_cpu},
-    {"Placeholder", "-> output: dtype", "shape: shape = ?", OP_STATE(Shape, placeholder_init), .cpu = placeholder_cpu},
-    {"PlaceholderV2", "-> output: dtype", "shape: shape", OP_STATE(Shape, placeholder_init), .cpu = placeholder_cpu},
-    {"PlaceholderWithDefault", "input: dtype -> output: dtype", "shape: shape", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"Identity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"StopGradient", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"PreventGradient", "input: T -> output: T", "message: string = ''", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"_EagerConst", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"DebugGradientIdentity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on},
-    {"DebugGradientRefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
-    {"_ListToArray", "input: Tin[] -> output: N * T", .cpu = regroup_cpu},
-    {"_ArrayToList", "input: N * T -> output: out_types[]", .cpu = regroup_cpu},
-    {"RefSelect", "index: int32, inputs: ref N * T -> output: ref T", .cpu = ref_select_cpu},
-    {"IdentityN", "input: T[] -> output: T[]", .cpu = pass_on},
-    {"RefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
-    /* Without OP_IDENTITY these fix the moment at which a ref variable is read. */
-    {"Snapshot", "input: T -> output: T", .cpu = pass_on},
-    {"DeepCopy", "x: T -> y: T", .flags = OP_STATEFUL, .cpu = pass_on},
-    {"GuaranteeConst", "input: T -> output: T", .flags = OP_STATEFUL, .cpu = guarantee_const_cpu});
+OP_TABLE({"NoOp", "->", .cpu = pass_on, .gpu = GPU_PASSES},
+         {"SyncDevice", "->", .flags = OP_STATEFUL | OP_SLOW, .cpu = sync_device_cpu},
+         {"Timestamp", "-> ts: double", .flags = OP_STATEFUL, .cpu = timestamp_cpu},
+         {"DeviceIndex", "-> index: int32", "device_names: list(string)", .flags = OP_STATEFUL,
+          OP_STATE(int32_t, device_index_init), .cpu = device_index_cpu},
+         {"ToBool", "input: T -> output: bool",
+          .types = TYPES_INTEGER | TYPE(DT_FLOAT) | TYPE(DT_DOUBLE) | TYPE(DT_BOOL) | TYPE(DT_STRING),
+          .cpu = to_bool_cpu},
+         {"Placeholder", "-> output: dtype", "shape: shape = ?", OP_STATE(Shape, placeholder_init),
+          .cpu = placeholder_cpu, .gpu = GPU_PASSES},
+         {"PlaceholderV2", "-> output: dtype", "shape: shape", OP_STATE(Shape, placeholder_init),
+          .cpu = placeholder_cpu, .gpu = GPU_PASSES},
+         {"PlaceholderWithDefault", "input: dtype -> output: dtype", "shape: shape", .flags = OP_IDENTITY,
+          .cpu = pass_on, .gpu = GPU_PASSES},
+         {"Identity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on, .gpu = GPU_PASSES},
+         {"StopGradient", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on, .gpu = GPU_PASSES},
+         {"PreventGradient", "input: T -> output: T", "message: string = ''", .flags = OP_IDENTITY, .cpu = pass_on,
+          .gpu = GPU_PASSES},
+         {"_EagerConst", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on, .gpu = GPU_PASSES},
+         {"DebugGradientIdentity", "input: T -> output: T", .flags = OP_IDENTITY, .cpu = pass_on, .gpu = GPU_PASSES},
+         {"DebugGradientRefIdentity", "input: ref T -> output: ref T", .cpu = pass_on},
+         {"_ListToArray", "input: Tin[] -> output: N * T", .cpu = regroup_cpu, .gpu = GPU_PASSES},
+         {"_ArrayToList", "input: N * T -> output: out_types[]", .cpu = regroup_cpu, .gpu = GPU_PASSES},
+         {"RefSelect", "index: int32, inputs: ref N * T -> output: ref T", .cpu = ref_select_cpu},
+         {"IdentityN", "input: T[] -> output: T[]", .cpu = pass_on, .gpu = GPU_PASSES},
+         {"RefIdentity", "input: ref T -> output: ref T", .cpu = pass_on, .gpu = GPU_PASSES},
+         /* Without OP_IDENTITY these fix the moment at which a ref variable is read. */
+         {"Snapshot", "input: T -> output: T", .cpu = pass_on, .gpu = GPU_PASSES},
+         {"DeepCopy", "x: T -> y: T", .flags = OP_STATEFUL, .cpu = pass_on, .gpu = GPU_PASSES},
+         {"GuaranteeConst", "input: T -> output: T", .flags = OP_STATEFUL, .cpu = guarantee_const_cpu,
+          .gpu = GPU_PASSES});

@@ -1,5 +1,5 @@
 /* IEEE half and bfloat16, stored as bits and computed on as float. Narrowing rounds to nearest, ties to even. The
- * functions have no branches that a vectoriser cannot turn into selects. */
+ * functions have no branches that a vectoriser cannot turn into selects. A GPU compiles them too, as C++. */
 #pragma once
 
 #include <stdint.h>
@@ -10,11 +10,15 @@ typedef union FloatBits {
 } FloatBits;
 
 static inline uint32_t float_to_bits(float value) {
-    return (FloatBits){.value = value}.bits;
+    FloatBits both;
+    both.value = value;
+    return both.bits;
 }
 
 static inline float float_from_bits(uint32_t bits) {
-    return (FloatBits){.bits = bits}.value;
+    FloatBits both;
+    both.bits = bits;
+    return both.value;
 }
 
 static inline float bfloat16_to_float(uint16_t value) {

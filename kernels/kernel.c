@@ -33,6 +33,7 @@ Kernel *kernel_new(const OpNode *node, Status *status) {
         .input_types = g_memdup2(node->input_types, node->n_inputs * sizeof(DType)),
         .output_types = g_memdup2(node->output_types, node->n_outputs * sizeof(DType)),
         .state = g_malloc0(node->op->state_size),
+        .share = node->share ? *node->share : (GpuShare){0},
     };
     if (node->op->init && node->op->init(node, kernel->state, status) < 0)
         return NULL;
@@ -61,7 +62,7 @@ Tensor *call_output_in_place(Call *call, int index, const Shape *shape, unsigned
     for (int i = 0; inputs && i < call->n_in; i++, inputs >>= 1) {
         Tensor *input = call->in[i];
         if ((inputs & 1) && input->dtype == dtype && tensor_exclusive(input) && !dtype_in(dtype, TYPES_OBJECT) &&
-            shape_equal(&input->shape, shape))
+            shape_equal(&input->shape, shape) && input->gpu == call->gpu)
             return call->out[index] = tensor_ref(input);
     }
     return call_output(call, index, shape);

@@ -14,6 +14,7 @@
 typedef struct Containers Containers;
 typedef struct FunctionScope FunctionScope;
 typedef struct Scratch Scratch;
+typedef struct Uploads Uploads;
 
 typedef struct Kernel {
     Object object;
@@ -22,6 +23,7 @@ typedef struct Kernel {
     int n_inputs, n_outputs;
     DType *input_types, *output_types;
     void *state;
+    GpuShare share;
 } Kernel;
 
 /* `node` must be bound. The kernel keeps nothing of it. */
@@ -39,6 +41,8 @@ typedef struct StepContext {
     void (*resume)(Call *call, int result);
     GPtrArray *emptied_at_end;  /* NULL, or an array whose free function does that; see resource_end_with_step(). */
     const FunctionScope *scope; /* NULL unless the step is a function that a kernel runs. */
+    Uploads *uploads;           /* May be NULL. */
+    uint64_t gpus_used;
 } StepContext;
 
 struct Call {
@@ -50,6 +54,7 @@ struct Call {
     Status *status;
     StepContext *step;
     Scratch *scratch;
+    Gpu *gpu; /* Where it runs; NULL for the host. */
 
     /* For the kernel's use while the call is parked. */
     TAILQ_ENTRY(Call) link;
@@ -76,9 +81,9 @@ bool call_abandoned(const Call *call);
 
 #define call_invalid(call, ...) status_invalid((call)->status, __VA_ARGS__)
 
-/* Allocates output `index` with its declared type. */
+/* Allocates output `index` with its declared type, where the call runs. */
 static inline Tensor *call_output(Call *call, int index, const Shape *shape) {
-    return call->out[index] = tensor_new(call->kernel->output_types[index], shape, call->status);
+    return call->out[index] = tensor_new_on(call->gpu, call->kernel->output_types[index], shape, call->status);
 }
 
 /* Likewise, but hands back an input of the same type and shape that nobody else holds, if there is one. Bit i of

@@ -11,6 +11,12 @@
 typedef struct Fusion Fusion;
 typedef struct Library Library;
 
+/* A card, and the most of its memory that flowd may hold for a session's sake. Zero for any other device. */
+typedef struct GpuShare {
+    struct Gpu *gpu;
+    size_t limit;
+} GpuShare;
+
 struct OpNode {
     const char *name;
     const char *op_name;
@@ -27,7 +33,8 @@ struct OpNode {
     /* For an OP_CALLS kernel: an Object with the graph's functions. Whoever holds it may keep the attributes.
      */
     Library *library;
-    const Fusion *fusion; /* For a node that stands for several; see kernels/fused/fusion.h. */
+    const Fusion *fusion;  /* For a node that stands for several; see kernels/fused/fusion.h. */
+    const GpuShare *share; /* NULL unless the device is a GPU of this process. */
 };
 
 /* Checks the attributes against the signature and works out the input and output types. */

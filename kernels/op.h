@@ -39,6 +39,15 @@ typedef enum OpFlags {
     OP_CALLS = 1 << 12,
 } OpFlags;
 
+/* What the kernel can do with a GPU; see kernels/gpu/call.h. Integers are always on the host. */
+typedef enum GpuUse {
+    GPU_NEVER,       /* All its inputs are brought to the host. */
+    GPU_PASSES,      /* It reads no floats or bools, so they stay where they are. */
+    GPU_COMPUTES,    /* Placed on a GPU, it gets them there, and call->gpu is set. */
+    GPU_ELEMENTWISE, /* Likewise, but scalars may stay on the host. With nothing else it runs there. */
+    GPU_CREATES,     /* Placed on a GPU, it reads its inputs on the host and makes its outputs on the card. */
+} GpuUse;
+
 typedef struct Op {
     const char *name;
     const char *arguments;
@@ -53,7 +62,8 @@ typedef struct Op {
     int (*init)(const OpNode *node, void *state, Status *status);
     void (*destroy)(void *state);
 
-    int (*cpu)(Call *call);
+    int (*cpu)(Call *call); /* With `gpu`, also the host's side of the work on a card. */
+    GpuUse gpu;
 } Op;
 
 #define OP_STATE(type, function) .state_size = sizeof(type), .init = (function)

@@ -3,6 +3,7 @@
 #include "common/proto.h"
 #include "common/varint.h"
 #include "kernels/collections/variant-proto.h"
+#include "kernels/gpu/transfer.h"
 #include "kernels/resource.h"
 
 /* Handles are not counted against the memory limit, and one byte on the wire makes one. */
@@ -187,8 +188,9 @@ static int write_sized_elements(const Tensor *tensor, ProtobufCBinaryData *conte
     return 0;
 }
 
-TensorProto *tensor_to_proto(Tensor *tensor, Arena *arena, Status *status) {
-    TensorProto *proto = proto_new(arena, tensor_proto, status);
+TensorProto *tensor_to_proto(Tensor *anywhere, Arena *arena, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *tensor = tensor_on(NULL, anywhere, status);
+    TensorProto *proto = tensor ? proto_new(arena, tensor_proto, status) : NULL;
     if (!proto || !(proto->tensor_shape = shape_to_proto(&tensor->shape, arena, status)))
         return NULL;
     proto->dtype = (int32_t)tensor->dtype;

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "kernels/gpu/pool.h"
+#include "kernels/gpu/transfer.h"
 
 /* The elements follow the header in the same block. */
 #define HEADER_SIZE ((sizeof(Tensor) + MEMORY_ALIGNMENT - 1) & -MEMORY_ALIGNMENT)
@@ -28,6 +30,7 @@ static Tensor *allocate(DType dtype, const Shape *shape, bool with_elements, Sta
     tensor->count = count;
     tensor->data = (char *)tensor + HEADER_SIZE;
     tensor->base = NULL;
+    tensor->gpu = NULL;
     tensor->allocated = size;
     tensor->borrows_elements = false;
     tensor->shape = *shape;
@@ -43,23 +46,42 @@ Tensor *tensor_new(DType dtype, const Shape *shape, Status *status) {
     return tensor;
 }
 
+Tensor *tensor_new_at(Gpu *gpu, DType dtype, const Shape *shape, Status *status) {
+    Tensor *tensor = allocate(dtype, shape, !gpu, status);
+    if (!tensor || !gpu)
+        return tensor;
+    /* No card has room for the largest count, so it need not be exact. */
+    if (!(tensor->data = gpu_alloc(gpu, MIN(tensor->count, INT64_MAX / 16) * dtype_size(dtype), status))) {
+        if (status->code == STATUS_RESOURCE_EXHAUSTED)
+            status_prefix(status, "No GPU memory for a %s tensor of shape %s", dtype_name(dtype), SHAPE_TEXT(shape));
+        tensor_free(tensor);
+        return NULL;
+    }
+    tensor->gpu = gpu;
+    return tensor;
+}
+
 Tensor *tensor_view(Tensor *source, DType dtype, const Shape *shape, size_t offset, Status *status) {
     Tensor *view = allocate(dtype, shape, false, status);
     if (!view)
         return NULL;
     tensor_own_elements(source);
     view->data = (char *)source->data + offset;
+    view->gpu = source->gpu;
     view->base = tensor_ref(source->base ?: source);
     return view;
 }
 
-Tensor *tensor_copy(const Tensor *source, Status *status) {
-    Tensor *copy = tensor_new(source->dtype, &source->shape, status);
-    if (!copy)
+Tensor *tensor_copy_to(Gpu *gpu, const Tensor *source, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *copy = tensor_new_on(gpu, source->dtype, &source->shape, status);
+    if (!copy || tensor_write(copy, 0, source, status) < 0)
         return NULL;
-    memcpy(copy->data, source->data, tensor_bytes(source));
     tensor_own_elements(copy);
-    return copy;
+    return g_steal_pointer(&copy);
+}
+
+Tensor *tensor_copy(const Tensor *source, Status *status) {
+    return tensor_copy_to(source->gpu, source, status);
 }
 
 static void release_elements(const Tensor *tensor) {
@@ -76,6 +98,8 @@ static void release_elements(const Tensor *tensor) {
 void tensor_free(Tensor *tensor) {
     if (tensor->base)
         tensor_unref(tensor->base);
+    else if (tensor->gpu)
+        gpu_free(tensor->gpu, tensor->data, tensor_bytes(tensor));
     else if (dtype_in(tensor->dtype, TYPES_OBJECT) && !tensor->borrows_elements)
         release_elements(tensor);
     memory_free(tensor, tensor->allocated);

@@ -9,12 +9,18 @@
 #include "kernels/object.h"
 #include "kernels/shape.h"
 
+typedef struct Gpu Gpu;
+
+/* The types whose tensors a GPU keeps. */
+#define TYPES_ON_GPU (TYPES_FLOAT | TYPE(DT_BOOL))
+
 typedef struct Tensor {
     atomic_int refs;
     DType dtype;
     int64_t count;
     void *data;          /* Aligned for the element type. Only a tensor that is not a view promises more. */
     struct Tensor *base; /* The owner of `data` if this is a view. */
+    Gpu *gpu;            /* If set, `data` is on that card and the host must not touch it. */
     size_t allocated;
     bool borrows_elements;
     Shape shape;
@@ -22,9 +28,20 @@ typedef struct Tensor {
 
 /* The elements are uninitialised. */
 Tensor *tensor_new(DType dtype, const Shape *shape, Status *status);
+/* On a card, or with NULL on the host. It holds no objects. */
+Tensor *tensor_new_at(Gpu *gpu, DType dtype, const Shape *shape, Status *status);
+
+/* The same, but a type that GPUs do not keep goes on the host. */
+static inline Tensor *tensor_new_on(Gpu *gpu, DType dtype, const Shape *shape, Status *status) {
+    return gpu && dtype_in(dtype, TYPES_ON_GPU) ? tensor_new_at(gpu, dtype, shape, status)
+                                                : tensor_new(dtype, shape, status);
+}
+
 /* Shares the memory of `source`, from byte `offset` on. The caller has checked that the view fits. */
 Tensor *tensor_view(Tensor *source, DType dtype, const Shape *shape, size_t offset, Status *status);
+/* The first copies to where the source is. */
 Tensor *tensor_copy(const Tensor *source, Status *status);
+Tensor *tensor_copy_to(Gpu *gpu, const Tensor *source, Status *status);
 void tensor_free(Tensor *tensor);
 /* The tensor that tensor_new() returned with this `data`. */
 Tensor *tensor_owning(void *data);

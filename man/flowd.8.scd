@@ -133,6 +133,20 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 *--cpu-devices* _N_
 	How many CPU devices the task has. They share the threads. The default is 1.
 
+*--gpus* all|_LIST_
+	The NVIDIA cards to compute on, by CUDA's numbers. Like visible_device_list,
+	2,0 makes card 2 the task's GPU:0 and card 0 its GPU:1. By default there are
+	none. Without a driver or those cards flowd warns and runs on the CPU, and
+	*flowctl device list* says why.
+
+*--gpu-module* _FILE_
+	The module that drives the cards. The default is the installed
+	flowd-cuda.so; an uninstalled flowd needs build/flowd-cuda.so.
+
+*--tf32*=no
+	Keep the full precision of floats in products and convolutions on a GPU. By
+	default their operands are rounded to TensorFloat-32, as in TensorFlow.
+
 *--memory-limit* _SIZE_
 	The budget for all the memory of the process, in bytes or with K, M, G or T
 	(powers of 1024). Past it a step fails with RESOURCE_EXHAUSTED. The default
@@ -152,7 +166,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	error, warning, info (the default) or debug. Reloadable.
 
 *--gpu-memory-fraction* _F_
-	The per_process_gpu_memory_fraction of sessions that set none.
+	The per_process_gpu_memory_fraction of sessions that set none, and of work
+	that comes from other tasks or from TensorFlow 2 programs.
 
 *--operation-timeout-ms* _MS_
 	The operation_timeout_in_ms of sessions that set none.

@@ -57,6 +57,8 @@ These take a restart:
 - *cpu-devices*
 - *data-dir*
 - *gpu-memory-fraction*
+- *gpu-module*
+- *gpus*
 - *heartbeat-timeout*
 - *idle-timeout*
 - *isa*
@@ -83,6 +85,7 @@ These take a restart:
 - *shared-memory*
 - *soft-placement*
 - *state-dir*
+- *tf32*
 - *threads*
 - *tls-port-offset*
 

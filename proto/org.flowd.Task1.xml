@@ -26,11 +26,13 @@
       <arg type="a(sssssdxis)" name="cluster" direction="out"/>
     </method>
     <method name="ListDevices">
-      <arg type="a(ssx)" name="devices" direction="out"/>
+      <arg type="a(ssxs)" name="devices" direction="out"/>
       <arg type="as" name="unreachable" direction="out"/>
+      <arg type="as" name="no_gpu" direction="out"/>
+      <arg type="x" name="gpu_bytes" direction="out"/>
     </method>
     <method name="ListOps">
-      <arg type="a(sasay)" name="ops" direction="out"/>
+      <arg type="a(sasayb)" name="ops" direction="out"/>
     </method>
     <method name="ListSessions">
       <arg type="a(ssddxxxib)" name="sessions" direction="out"/>

@@ -65,6 +65,19 @@ static int add_devices(const Query *query, const GetStatusResponse *worker, Devi
         row->name = report_text(query, worker->device_attributes[i]->name);
         row->type = report_text(query, worker->device_attributes[i]->device_type);
         row->memory_limit_bytes = worker->device_attributes[i]->memory_limit;
+        row->description = report_text(query, worker->device_attributes[i]->physical_device_desc);
+    }
+    return 0;
+}
+
+static int add_own_gpus(const Query *query, DeviceList *list) {
+    if (gpus_absence())
+        return REPORT_APPEND(query, list, no_gpu, report_text(query, gpus_absence()));
+    for (int i = 0; i < gpu_count; i++) {
+        list->gpu_bytes += (int64_t)gpu_bytes_held(gpu_at(i));
+        const char *loss = gpu_loss(gpu_at(i));
+        if (loss)
+            TRY(REPORT_APPEND(query, list, no_gpu, report_printf(query, "GPU %d has failed: %s", i, loss)));
     }
     return 0;
 }
@@ -77,6 +90,7 @@ int report_devices(const Query *query, const void *request, void *message) {
     own.n_device_attributes = devices->len;
     if (!(own.device_attributes = devices_to_proto(devices, query->arena, query->status)))
         return -1;
+    TRY(add_own_gpus(query, response));
     Survey survey = {0};
     TRY(survey_add_own_cluster(query, &survey));
     TRY(survey_ask(query, &survey, WORKER_METHOD("GetStatus"), &no_request, &get_status_response__descriptor));

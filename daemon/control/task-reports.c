@@ -52,6 +52,7 @@ int report_ops(const Query *query, const void *request, void *message) {
         if (!row)
             return -1;
         row->name = op->name;
+        row->gpu = op->gpu != GPU_NEVER;
         row->signature = (OpDef *)op_signature(op);
         for (DType dtype = 0; dtype < DT_COUNT; dtype++)
             if (dtype_supported(dtype) && dtype_in(dtype, op->types))

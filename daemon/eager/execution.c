@@ -3,6 +3,7 @@
 #include "daemon/eager/results.h"
 #include "daemon/exec/transfer-ops.h"
 #include "daemon/log.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/tensor-proto.h"
 
 static void drop_results(Execution *execution) {
@@ -253,7 +254,7 @@ static void join_step(Execution *execution, StepOptions *options) {
     options->rendezvous = execution->rendezvous =
         fetches_one ? rendezvous_new() : step_table_enter(context->task->steps, execution->step_id, context);
     /* A stock caller makes a component for each device, and a batch would take the others' tensors too. */
-    bool has_siblings = component && !component->clean_up_unasked && context->task->n_cpu_devices > 1;
+    bool has_siblings = component && !component->clean_up_unasked && context->task->n_cpu_devices + gpu_count > 1;
     options->want = fetches_one || has_siblings ? inbox_want_alone : inbox_want;
     options->want_context = execution->inbox =
         inbox_new(context->task, routine->view->roster->cluster, routine->view->task, execution->step_id,
@@ -279,6 +280,7 @@ static int make(Context *context, const Order *order, Routine *routine, Tensor *
     StepOptions options = {context->containers,
                            .deadline = rpc_deadline(order->call),
                            .trace = step_watch != WATCH_NOTHING,
+                           .leaves_gpu_busy = true,
                            .owner = execution,
                            .done = on_step_done,
                            .collective_scope = &execution->scope};

@@ -3,7 +3,7 @@
 #include "kernels/state/variable.h"
 
 int builtin_read_ref(Tensor **slot, DType dtype, Status *status) {
-    Tensor *value = variable_read(tensor_object(*slot, 0), dtype, status);
+    Tensor *value = variable_value(tensor_object(*slot, 0), dtype, status);
     if (!value)
         return -1;
     tensor_unref(*slot);
@@ -15,6 +15,8 @@ static int run_switch(Step *step, const Instruction *instruction, Tensor **in) {
     if (in[1]->dtype == DT_REF)
         TRY(builtin_read_ref(&in[1], instruction->kernel->input_types[1], &step->status));
     TRY(tensor_check_rank(in[1], 0, "The second input", &step->status));
+    if (G_UNLIKELY(in[1]->gpu))
+        TRY(tensor_move(NULL, &in[1], &step->status));
     int64_t taken = in[1]->dtype == DT_BOOL ? *(bool *)in[1]->data : tensor_index(in[1], 0);
     if (taken < 0 || taken >= instruction->n_outputs)
         taken = instruction->n_outputs - 1;
@@ -62,7 +64,7 @@ static int set_result(Step *step, const Instruction *instruction, Tensor *value,
 static int pass_on(Step *step, const Instruction *instruction, Tensor *value) {
     if (G_UNLIKELY(value->dtype == DT_REF)) {
         _cleanup_(tensor_unrefp) Tensor *initialized =
-            variable_read(tensor_object(value, 0), DT_INVALID, &step->status);
+            variable_value(tensor_object(value, 0), DT_INVALID, &step->status);
         if (!initialized)
             return -1;
     }
@@ -93,9 +95,10 @@ int builtin_read_results(Step *step) {
         return status_invalid(&step->status, "The step cannot finish: a loop depends on its own result");
     for (int i = 0; i < step->plan->retvals.count; i++) {
         const Instruction *instruction = &step->plan->instructions[step->plan->retvals.items[i]];
-        if (step->results[instruction->operand]->dtype == DT_REF &&
-            builtin_read_ref(&step->results[instruction->operand], instruction->kernel->input_types[0], &step->status) <
-                0)
+        Tensor **result = &step->results[instruction->operand];
+        if (((*result)->dtype == DT_REF &&
+             builtin_read_ref(result, instruction->kernel->input_types[0], &step->status) < 0) ||
+            (!step->options.leaves_gpu_busy && tensor_move(NULL, result, &step->status) < 0))
             return status_blame_node(&step->status, instruction->kernel->name);
     }
     return 0;

@@ -226,6 +226,7 @@ static int build(Plan *plan, KernelCache *kernels, Status *status) {
 
 static void plan_destroy(Object *object) {
     Plan *plan = (Plan *)object;
+    uploads_clear(&plan->uploads);
     arena_clear(&plan->arena);
     object_unref(plan->library);
     object_unref(plan->graph);

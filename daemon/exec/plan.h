@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/graph/passes.h"
+#include "kernels/gpu/transfer.h"
 
 /* Marks a _Send whose variable is read only when another task asks for it, as in TensorFlow. */
 #define SENDS_REF_ATTR "_sends_ref"
@@ -57,6 +58,7 @@ typedef struct Plan {
     PlanFrame *frames;
     InstructionList retvals;
     Tensor **constants;   /* By slot. Steps borrow these instead of routing them. */
+    Uploads uploads;      /* Of constants. */
     atomic_int slow_runs; /* While positive, steps do not start on the RPC thread. */
 } Plan;
 

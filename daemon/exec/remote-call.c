@@ -1,4 +1,5 @@
-/* RemoteCall, to a device of this task. Its CPU devices share their memory, so the function runs where it is called. */
+/* RemoteCall, to a device of this task. The function runs on the host, and its results go to a GPU when they are needed
+ * there. */
 #include "daemon/graph/device.h"
 #include "kernels/function.h"
 
@@ -21,12 +22,13 @@ static int check_target(Call *call, const char *target) {
     DeviceName wanted, own;
     TRY(device_name_parse(target, &wanted, call->status));
     TRY(device_name_parse(call->kernel->device, &own, call->status));
+    own.type[0] = '\0';
     own.index = DEVICE_ANY;
     if (device_name_compatible(&wanted, &own))
         return 0;
     return status_set(call->status, STATUS_UNIMPLEMENTED,
-                      "RemoteCall on %s can reach only the CPU devices of its own task, and not %s",
-                      call->kernel->device, target);
+                      "RemoteCall on %s can reach only the devices of its own task, and not %s", call->kernel->device,
+                      target);
 }
 
 static int remote_call_cpu(Call *call) {

@@ -2,6 +2,8 @@
 
 #include "common/memory.h"
 #include "daemon/exec/builtins.h"
+#include "kernels/gpu/call.h"
+#include "kernels/gpu/gpu.h"
 
 /* A kernel with more input elements than this does not run on the RPC thread. */
 #define LIGHT_ELEMENTS 8192
@@ -57,7 +59,8 @@ static int64_t read_refs(Step *step, const Instruction *instruction) {
         if (G_UNLIKELY(in[i]->dtype == DT_REF) && !dtype_is_ref(declared) &&
             !(i == 0 && (instruction->flags & OP_READS_REF)))
             TRY(builtin_read_ref(&in[i], declared, &step->status));
-        elements += in[i]->count;
+        /* Work on a card may have to wait for it, or for a compiler. */
+        elements += in[i]->gpu || instruction->kernel->share.gpu ? LIGHT_ELEMENTS + 1 : in[i]->count;
     }
     return elements;
 }
@@ -107,6 +110,12 @@ static Call make_call(Step *step, const Instruction *instruction, Tensor **outpu
                   &step->context};
 }
 
+static inline int invoke(Step *step, const Instruction *instruction, Call *call) {
+    if (G_LIKELY(gpu_count == 0))
+        return instruction->kernel->op->cpu(call);
+    return gpu_run_call(call, &(Constants){step->plan->constants + instruction->first_slot, &step->plan->uploads});
+}
+
 static void end_parked(Step *step, ParkedCall *parked, bool dead) {
     end_call(step, parked->index, &parked->call, parked->result, dead);
     status_clear(&parked->status);
@@ -123,7 +132,7 @@ static void run_blocking(Step *step, int index, bool dead) {
     memset(parked, 0, parked_size(instruction->n_outputs));
     parked->call = make_call(step, instruction, parked->outputs, &parked->status);
     parked->index = index;
-    int result = instruction->kernel->op->cpu(&parked->call);
+    int result = invoke(step, instruction, &parked->call);
     if (result != CALL_PARKED) {
         parked->result = result;
         end_parked(step, parked, dead);
@@ -141,7 +150,7 @@ static void run_kernel(Step *step, int index, bool dead) {
         return;
     }
     Call call = make_call(step, instruction, step->outputs, &step->status);
-    end_call(step, index, &call, instruction->kernel->op->cpu(&call), dead);
+    end_call(step, index, &call, invoke(step, instruction, &call), dead);
 }
 
 static bool calls_kernel(const Instruction *instruction, bool dead) {
@@ -243,11 +252,15 @@ static void take_news(Step *step) {
 }
 
 static void finish(Step *step) {
+    uploads_clear(&step->uploads);
     if (!step->failed) {
-        builtin_read_results(step);
+        if (builtin_read_results(step) == 0)
+            gpu_end_step(&step->context, !step->options.leaves_gpu_busy, &step->status);
         if (!step->strand)
             step->options.done(step->options.owner, step);
     }
+    STATUS(after_the_first_failure);
+    gpu_end_step(&step->context, false, &after_the_first_failure);
     dataflow_clear(&step->flow);
     g_clear_pointer(&step->context.emptied_at_end, g_ptr_array_unref);
     if (step->strand)
@@ -393,7 +406,8 @@ Step *step_new(Plan *plan, const StepOptions *options, size_t n_arguments, Statu
     step->options = *options;
     object_ref(options->rendezvous);
     Containers *containers = options->scope ? options->scope->containers : object_ref(options->containers);
-    step->context = (StepContext){containers, false, options->deadline, resume, .scope = options->scope};
+    step->context =
+        (StepContext){containers, false, options->deadline, resume, .scope = options->scope, .uploads = &step->uploads};
     step->job.run = run;
     step->running = true; /* Until it is started, nothing else may schedule it. */
     STAILQ_INIT(&step->resumed);

@@ -23,6 +23,8 @@ typedef struct StepOptions {
     void *want_context;
     int64_t deadline;
     bool trace;
+    /* Results may stay on a GPU, and the step does not wait for the card. */
+    bool leaves_gpu_busy;
     /* An Object that the step keeps alive while it runs. */
     void *owner;
     /* Called once, on success or at the first failure, with `status` and `results` final. Not called after
@@ -61,6 +63,7 @@ struct Step {
     StepContext context;
     Arena arena;
     Dataflow flow;
+    Uploads uploads;
     Job job;
     Strand *strand; /* If set, the only thread that runs the step. */
     Tensor **arguments, **outputs;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "common/memory.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/parallel.h"
 #include "kernels/strand.h"
 
@@ -51,10 +52,12 @@ static void take_share_of_cores(void) {
 static void give_back_while_idle(void) {
     g_mutex_unlock(&pool.lock);
     parallel_disband();
-    if (pool.n_busy == 0 && self == pool.workers)
+    if (pool.n_busy == 0 && self == pool.workers) {
+        gpus_trim();
         memory_trim();
-    else
+    } else {
         memory_trim_thread();
+    }
     g_mutex_lock(&pool.lock);
 }
 

@@ -1,7 +1,7 @@
 /* Devices and their names, such as /job:worker/replica:0/task:3/device:CPU:0. */
 #pragma once
 
-#include "common/status.h"
+#include "kernels/op-node.h"
 
 #define DEVICE_NAME_PART_MAX 128
 #define DEVICE_ANY (-1)
@@ -31,7 +31,12 @@ typedef struct Device {
     uint64_t incarnation; /* Changes when the task restarts. */
     int64_t memory_limit;
     int task; /* The position of its task among a session's; 0 is this process. */
+    GpuShare share;
 } Device;
+
+static inline bool device_is_gpu(const Device *device) {
+    return g_str_equal(device->parts.type, "GPU");
+}
 
 /* An empty array of Device *. The first device added is the default one. */
 GPtrArray *device_list_new(void);

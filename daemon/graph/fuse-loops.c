@@ -76,7 +76,9 @@ static int classify(Loop *loop, Node *node) {
     }
     if (g_str_equal(node->def.op_name, "NoOp"))
         return NO_VALUE;
-    return node->def.op->flags & OP_IDENTITY ? value_of(loop, node->edges[0]) : add_step(loop, node);
+    if (node->def.op->flags & OP_IDENTITY)
+        return value_of(loop, node->edges[0]);
+    return node->def.share ? UNFIT : add_step(loop, node);
 }
 
 /* A control input from a variable's Enter, or from its NextIteration, is dead in some iterations. */

@@ -95,6 +95,7 @@ void node_set_device(Node *node, const Device *device) {
         return;
     node->device = device;
     node->def.device = device ? device->name : "";
+    node->def.share = device && device->share.gpu ? &device->share : NULL;
 }
 
 Node *graph_add(Graph *graph, const Node *near, const char *suffix, const char *op, const AttrSpec *attrs) {

@@ -1,7 +1,9 @@
 /* Nodes that must share a device form a group: those joined by a ref or a resource handle, and those that the client
  * colocated. A group with a member that is already placed goes there; any other gets the first device that fits what
- * its members ask for. */
+ * its members ask for, or that task's first GPU that does, if the group computes with floats and has kernels for one.
+ */
 #include "daemon/graph/passes.h"
+#include "kernels/gpu/call.h"
 
 /* The graph has not been checked for cycles yet. */
 #define MAX_IDENTITY_HOPS 1000
@@ -11,12 +13,13 @@ typedef struct Group {
     const Device *device;
     const DeviceName *wanted; /* NULL if no member asks for anything. */
     const Node *state;        /* A member that makes a variable or another resource, if there is one. */
+    bool has_floats, needs_host;
 } Group;
 
 typedef struct Placer {
     Graph *graph;
     const GPtrArray *devices;
-    bool soft;
+    bool soft, any_gpu;
     Arena arena;
     Group *groups;
     GHashTable *parsed; /* Requested device -> DeviceName */
@@ -128,6 +131,42 @@ static const Device *first_match(const Placer *placer, const DeviceName *wanted)
     return NULL;
 }
 
+/* Calls and control flow can be anywhere. */
+static int note_abilities(Placer *placer, const Node *node) {
+    if (!placer->any_gpu)
+        return 0;
+    Group *group = group_of(placer, node);
+    const OpNode *def = &node->def;
+    /* Sessions share a variable by its device, so where it goes must not depend on how one of them uses it. */
+    if (group->state && node != group->state)
+        return 0;
+    group->needs_host |= !def->signature || (node->role == ROLE_KERNEL && !op_node_suits_gpu(def));
+    if (def->signature)
+        group->has_floats |=
+            node_has_body(node) || (op_node_types(def) & TYPES_FLOAT) ||
+            (node == group->state && attr_declared(def, "dtype") && dtype_in(attr_type(def, "dtype"), TYPES_FLOAT));
+    return 0;
+}
+
+static const Device *of_type_beside(const Placer *placer, const Device *device, const char *type, int index) {
+    DeviceName name = device->parts;
+    g_strlcpy(name.type, type, sizeof name.type);
+    name.index = index;
+    return first_match(placer, &name) ?: device;
+}
+
+static const Device *by_abilities(const Placer *placer, const Node *node, const Group *group) {
+    bool suits_gpu = group->has_floats && !group->needs_host;
+    if (suits_gpu && (!group->wanted || !*group->wanted->type))
+        return of_type_beside(placer, group->device, "GPU", group->wanted ? group->wanted->index : DEVICE_ANY);
+    /* A function's body inherits its caller's GPU. flowd would run such an op on the host, but another task may be
+     * stock. */
+    bool stateful = group->state || !node->def.op || (node->def.op->flags & OP_STATEFUL);
+    if (!suits_gpu && node->inlined_from && !stateful && group->device->task != 0 && device_is_gpu(group->device))
+        return of_type_beside(placer, group->device, "CPU", DEVICE_ANY);
+    return group->device;
+}
+
 static int no_such_device(const Placer *placer, const DeviceName *wanted) {
     g_autofree char *text = device_name_format(wanted);
     g_autoptr(GString) available = g_string_new(NULL);
@@ -165,11 +204,14 @@ static int choose(Placer *placer, const Node *node) {
         return no_such_device(placer, group->wanted);
     if (!input)
         g_hash_table_insert(placer->chosen, (void *)group->wanted, (void *)group->device);
+    if (placer->any_gpu && group->device != input)
+        group->device = by_abilities(placer, node, group);
     return 0;
 }
 
 static int run_phases(Placer *placer) {
-    static int (*const phases[])(Placer *, const Node *) = {start_group, join_colocated, join_state_users, choose};
+    static int (*const phases[])(Placer *, const Node *) = {start_group, join_colocated, join_state_users,
+                                                            note_abilities, choose};
     if (!(placer->groups = arena_new(&placer->arena, Group, placer->graph->nodes->len, placer->status)))
         return -1;
     for (size_t i = 0; i < G_N_ELEMENTS(phases); i++)
@@ -187,6 +229,8 @@ int graph_place(Graph *graph, const GPtrArray *devices, bool soft, Status *statu
     g_autoptr(GHashTable) parsed = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
     Placer placer = {graph, devices, soft, .parsed = parsed, .chosen = chosen, .status = status};
+    for (size_t i = 0; i < devices->len; i++)
+        placer.any_gpu |= device_is_gpu(devices->pdata[i]);
     int result = run_phases(&placer);
     arena_clear(&placer.arena);
     return result;

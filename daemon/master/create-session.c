@@ -129,12 +129,28 @@ static Roster *choose_tasks(Task *task, const CreateSessionRequest *request, boo
     return self ? roster_new(task, cluster, self, filters, status) : NULL;
 }
 
+/* A task without GPUs ignores the options, as TensorFlow does. */
+static int choose_gpus(const Task *task, const ConfigProto *config, Roster *roster, Status *status) {
+    if (!config || !config->gpu_options || gpu_count == 0)
+        return 0;
+    GpuChoice choice = {config->gpu_options->per_process_gpu_memory_fraction};
+    if ((choice.n_visible = gpu_list_parse(config->gpu_options->visible_device_list, choice.visible, status)) < 0)
+        return status_prefix(status, "Invalid visible_device_list");
+    for (int i = 0; i < choice.n_visible; i++)
+        if (choice.visible[i] >= gpu_count)
+            return status_invalid(status, "visible_device_list names GPU %d, but %s has %d", choice.visible[i],
+                                  task->name, gpu_count);
+    g_ptr_array_unref(roster->devices);
+    roster->devices = task_devices_for(task, ((ClusterTask *)roster->tasks->pdata[0])->name, &choice);
+    return 0;
+}
+
 int create_session(void *service, RpcCall *call, const void *message, Status *status) {
     Master *master = service;
     const CreateSessionRequest *request = message;
     bool own_cluster = request->config && request->config->cluster_def && request->config->cluster_def->n_job > 0;
     _unref_ Roster *roster = choose_tasks(master->task, request, own_cluster, status);
-    if (!roster)
+    if (!roster || choose_gpus(master->task, request->config, roster, status) < 0)
         return -1;
     g_autofree char *client = rpc_client(call);
     Session *session =

@@ -9,6 +9,7 @@
 #include "common/memory.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
+#include "kernels/gpu/gpu.h"
 
 #define WATCH_INTERVAL_MS 25
 #define WATCH_IDLE_TICKS 4
@@ -66,8 +67,10 @@ static grpc_event next_event(void) {
 }
 
 static gboolean trim_if_idle(void *progress) {
-    if (loop.progress == GPOINTER_TO_SIZE(progress))
+    if (loop.progress == GPOINTER_TO_SIZE(progress)) {
+        gpus_trim();
         memory_trim();
+    }
     return G_SOURCE_REMOVE;
 }
 

@@ -66,8 +66,22 @@ static int start_coordination(Daemon *daemon, Status *status) {
     return leader_restore(daemon->leader, settings->jax_processes > 0, status);
 }
 
+static void log_lost_gpu(int index, const char *cause) {
+    log_error("GPU %d has failed. Its variables are lost, and it is not offered again until flowd restarts: %s", index,
+              cause);
+}
+
+static void find_gpus(const Settings *settings) {
+    STATUS(status);
+    if (settings->gpus && *settings->gpus &&
+        gpus_find(&(GpuOptions){settings->gpu_module ?: CUDA_MODULE_PATH, settings->gpus, settings->tf32, log_lost_gpu},
+                  &status) < 0)
+        log_warning("Running without GPUs: %s", status.message);
+}
+
 static int start_services(Daemon *daemon, Status *status) {
     const Settings *settings = &daemon->settings;
+    find_gpus(settings);
     timers_start();
     workers_start((int)settings->threads);
     RpcTraffic traffic = settings->coordination.jax_processes >= CROWD_PROCESSES ? RPC_CROWD : RPC_TENSORS;
@@ -75,6 +89,7 @@ static int start_services(Daemon *daemon, Status *status) {
     daemon->task = task_new(settings->cluster, settings->job, settings->self->index, (int)settings->cpu_devices,
                             settings->peer_timeout);
     peers_set_tls(daemon->task->peers, daemon->tls);
+    daemon->task->gpu_memory_fraction = settings->session.gpu_memory_fraction;
     daemon->task->collectives = collectives_new(daemon->task, settings->collective_leader);
     daemon->master = master_new(daemon->task, settings->session, settings->idle_timeout);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
@@ -248,6 +263,7 @@ void daemon_release(Daemon *daemon) {
     object_unref(daemon->membership);
     collectives_free(daemon->task->collectives);
     task_free(daemon->task);
+    gpus_release();
     job_memberships_free(daemon->job_memberships);
     admission_free(daemon->admission);
     sd_event_unref(daemon->event);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
+#include "kernels/gpu/gpu.h"
 
 uint64_t random_id(void) {
     uint64_t id;
@@ -50,15 +51,37 @@ void task_set_cluster(Task *task, Cluster *cluster) {
     task->cluster = object_ref(cluster);
 }
 
-GPtrArray *task_devices(const Task *task, const char *name) {
+static Device *add_device(GPtrArray *devices, const Task *task, const char *name, const char *type, int index,
+                          size_t limit) {
+    g_autofree char *device = g_strdup_printf("%s/device:%s:%d", name, type, index);
+    STATUS(status);
+    if (device_list_add(devices, device, task->incarnation, (int64_t)limit, 0, &status) < 0)
+        g_error("A cluster accepted a job name that devices cannot have: %s", status.message);
+    return devices->pdata[devices->len - 1];
+}
+
+GPtrArray *task_devices_for(const Task *task, const char *name, const GpuChoice *choice) {
     GPtrArray *devices = device_list_new();
-    for (int i = 0; i < task->n_cpu_devices; i++) {
-        g_autofree char *device = g_strdup_printf("%s/device:CPU:%d", name, i);
-        STATUS(status);
-        if (device_list_add(devices, device, task->incarnation, (int64_t)memory_limit(), 0, &status) < 0)
-            g_error("A cluster accepted a job name that devices cannot have: %s", status.message);
+    for (int i = 0; i < task->n_cpu_devices; i++)
+        add_device(devices, task, name, "CPU", i, memory_limit());
+    double fraction = choice->memory_fraction > 0 ? choice->memory_fraction : task->gpu_memory_fraction ?: 1;
+    for (int i = 0; i < (choice->n_visible ?: gpu_count); i++) {
+        Gpu *gpu = gpu_at(choice->n_visible ? choice->visible[i] : i);
+        size_t limit = MAX((size_t)(MIN(fraction, 1) * (double)gpu_card(gpu)->memory), 1);
+        if (!gpu_loss(gpu))
+            add_device(devices, task, name, "GPU", i, limit)->share = (GpuShare){gpu, limit};
     }
     return devices;
+}
+
+GPtrArray *task_devices(const Task *task, const char *name) {
+    return task_devices_for(task, name, &(GpuChoice){0});
+}
+
+static const char *describe_gpu(const Device *device, Arena *arena, Status *status) {
+    const GpuCard *card = gpu_card(device->share.gpu);
+    return arena_printf(arena, status, "device: %d, name: %s, pci bus id: %s, compute capability: %d.%d",
+                        gpu_index(device->share.gpu), card->model, card->bus_id, card->major, card->minor);
 }
 
 DeviceAttributes **devices_to_proto(const GPtrArray *devices, Arena *arena, Status *status) {
@@ -69,6 +92,8 @@ DeviceAttributes **devices_to_proto(const GPtrArray *devices, Arena *arena, Stat
         list[i]->device_type = device->parts.type;
         list[i]->memory_limit = device->memory_limit;
         list[i]->incarnation = device->incarnation;
+        if (device->share.gpu && !(list[i]->physical_device_desc = describe_gpu(device, arena, status)))
+            return NULL;
     }
     return list;
 }

@@ -6,6 +6,7 @@
 #include "daemon/rpc/peer.h"
 #include "daemon/rpc/request-ids.h"
 #include "daemon/task/step-table.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/resource.h"
 
 #define WORKER_METHOD(name) "/tensorflow.WorkerService/" name
@@ -23,7 +24,8 @@ typedef struct Task {
     Peers *peers;
     RequestIds *request_ids;
     GMutex cluster_lock;
-    /* The daemon makes and frees these. */
+    /* The daemon sets these, and frees them. */
+    double gpu_memory_fraction;
     Collectives *collectives;
     JobMemberships *job_memberships;
 } Task;
@@ -37,6 +39,14 @@ void task_set_cluster(Task *task, Cluster *cluster);
 
 /* A list of this process's devices, under the task name that a session knows it by. */
 GPtrArray *task_devices(const Task *task, const char *name);
+
+/* What a session's gpu_options say. Zeros leave the task's own settings. */
+typedef struct GpuChoice {
+    double memory_fraction;
+    int n_visible, visible[GPU_MAX_COUNT]; /* The session's GPU:i is the task's GPU:visible[i]. */
+} GpuChoice;
+
+GPtrArray *task_devices_for(const Task *task, const char *name, const GpuChoice *choice);
 /* The result refers to `devices`. */
 DeviceAttributes **devices_to_proto(const GPtrArray *devices, Arena *arena, Status *status);
 /* No names means the default container. */

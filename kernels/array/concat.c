@@ -153,11 +153,14 @@ static int split_v_cpu(Call *call) {
     return 0;
 }
 
-OP_TABLE({"Concat", "concat_dim: int32, values: N * T -> output: T", .cpu = concat_cpu},
-         {"ConcatV2", "values: N * T, axis: Tidx -> output: T", "Tidx: index = int32", .cpu = concat_v2_cpu},
-         {"Pack", "values: N * T -> output: T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = pack_cpu},
+OP_TABLE({"Concat", "concat_dim: int32, values: N * T -> output: T", .cpu = concat_cpu, .gpu = GPU_COMPUTES},
+         {"ConcatV2", "values: N * T, axis: Tidx -> output: T", "Tidx: index = int32", .cpu = concat_v2_cpu,
+          .gpu = GPU_COMPUTES},
+         {"Pack", "values: N * T -> output: T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = pack_cpu,
+          .gpu = GPU_COMPUTES},
          {"ParallelConcat", "values: N * T -> output: T", "shape: shape", .cpu = parallel_concat_cpu},
-         {"Unpack", "value: T -> output: num * T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = unpack_cpu},
-         {"Split", "split_dim: int32, value: T -> output: num_split * T", .cpu = split_cpu},
+         {"Unpack", "value: T -> output: num * T", "axis: int = 0", OP_STATE(int64_t, axis_init), .cpu = unpack_cpu,
+          .gpu = GPU_COMPUTES},
+         {"Split", "split_dim: int32, value: T -> output: num_split * T", .cpu = split_cpu, .gpu = GPU_COMPUTES},
          {"SplitV", "value: T, size_splits: Tlen, split_dim: int32 -> output: num_split * T", "Tlen: type = int64",
-          .cpu = split_v_cpu}, );
+          .cpu = split_v_cpu, .gpu = GPU_COMPUTES}, );

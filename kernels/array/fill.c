@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/array/region.h"
+#include "kernels/array/scatter.h"
 #include "kernels/collections/arithmetic.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
@@ -48,6 +49,18 @@ static int one_hot_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
+static int set_hot_on_gpu(Call *call, int64_t depth, int64_t inner) {
+    const Tensor *indices = call->in[0];
+    int64_t *places = call_scratch(call, indices->count, sizeof *places);
+    if (!places)
+        return -1;
+    for (int64_t i = 0; i < indices->count; i++) {
+        int64_t hot = element_integer(indices, i);
+        places[i] = hot >= 0 && hot < depth ? (i / inner * depth + hot) * inner + i % inner : ROW_NONE;
+    }
+    return scatter_rows(call, call->out[0], &(Rows){places, indices->count, 1}, call->in[2]);
+}
+
 static int one_hot_cpu(Call *call) {
     const Tensor *indices = call->in[0];
     TRY(check_integers(indices, "indices", call->status));
@@ -62,6 +75,8 @@ static int one_hot_cpu(Call *call) {
     int64_t inner = shape_product(&shape, (int)axis, shape.rank);
     TRY(shape_insert(&shape, (int)axis, depth, call->status));
     TRY(output_filled(call, &shape, call->in[3]->data));
+    if (call->out[0]->gpu)
+        return set_hot_on_gpu(call, depth, inner);
     for (int64_t first = 0; first < indices->count; first += inner)
         for (int64_t i = 0; i < inner; i++) {
             int64_t hot = element_integer(indices, first + i);
@@ -189,13 +204,16 @@ static int lin_space_cpu(Call *call) {
     return 0;
 }
 
-OP_TABLE({"Fill", "dims: index_type, value: T -> output: T", "index_type: index = int32", .cpu = fill_cpu},
+OP_TABLE({"Fill", "dims: index_type, value: T -> output: T", "index_type: index = int32", .cpu = fill_cpu,
+          .gpu = GPU_CREATES},
          {"Empty", "shape: int32 -> output: dtype", "init: bool = false", .types = TYPES_WITH_ZERO,
-          .flags = OP_STATEFUL, .cpu = empty_cpu},
-         {"ZerosLike", "x: T -> y: T", .types = TYPES_WITH_ZERO | TYPE(DT_VARIANT), .cpu = zeros_like_cpu},
-         {"OnesLike", "x: T -> y: T", .types = TYPES_NUMBER | TYPE(DT_BOOL), .cpu = ones_like_cpu},
+          .flags = OP_STATEFUL, .cpu = empty_cpu, .gpu = GPU_CREATES},
+         {"ZerosLike", "x: T -> y: T", .types = TYPES_WITH_ZERO | TYPE(DT_VARIANT), .cpu = zeros_like_cpu,
+          .gpu = GPU_ELEMENTWISE},
+         {"OnesLike", "x: T -> y: T", .types = TYPES_NUMBER | TYPE(DT_BOOL), .cpu = ones_like_cpu,
+          .gpu = GPU_ELEMENTWISE},
          {"OneHot", "indices: TI, depth: int32, on_value: T, off_value: T -> output: T",
-          "axis: int = -1; TI: type = int64", OP_STATE(int64_t, one_hot_init), .cpu = one_hot_cpu},
+          "axis: int = -1; TI: type = int64", OP_STATE(int64_t, one_hot_init), .cpu = one_hot_cpu, .gpu = GPU_CREATES},
          {"Range", "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx", "Tidx: type = int32", .cpu = range_cpu},
          {"LinSpace", "start: T, stop: T, num: Tidx -> output: T", "Tidx: index = int32", .types = TYPES_FLOAT,
           .cpu = lin_space_cpu}, );

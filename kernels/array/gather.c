@@ -78,14 +78,15 @@ static int gather_nd_cpu(Call *call) {
 }
 
 OP_TABLE({"Gather", "params: Tparams, indices: Tindices -> output: Tparams",
-          "validate_indices: bool = true; Tindices: index", .flags = OP_READS_REF, .cpu = gather_cpu},
+          "validate_indices: bool = true; Tindices: index", .flags = OP_READS_REF, .cpu = gather_cpu,
+          .gpu = GPU_COMPUTES},
          {"GatherV2", "params: Tparams, indices: Tindices, axis: Taxis -> output: Tparams",
           "batch_dims: int = 0; Taxis: index", .flags = OP_READS_REF, OP_STATE(int64_t, batch_dims_init),
-          .cpu = gather_v2_cpu},
+          .cpu = gather_v2_cpu, .gpu = GPU_COMPUTES},
          {"ResourceGather", "resource: resource, indices: Tindices -> output: dtype",
           "batch_dims: int = 0; validate_indices: bool = true; Tindices: index", .flags = OP_STATEFUL,
-          .variant = &resource_form, OP_STATE(int64_t, batch_dims_init), .cpu = gather_cpu},
+          .variant = &resource_form, OP_STATE(int64_t, batch_dims_init), .cpu = gather_cpu, .gpu = GPU_COMPUTES},
          {"GatherNd", "params: Tparams, indices: Tindices -> output: Tparams", "bad_indices_policy: string = ''",
-          .flags = OP_READS_REF, OP_STATE(bool, bad_indices_policy_init), .cpu = gather_nd_cpu},
+          .flags = OP_READS_REF, OP_STATE(bool, bad_indices_policy_init), .cpu = gather_nd_cpu, .gpu = GPU_COMPUTES},
          {"ResourceGatherNd", "resource: resource, indices: Tindices -> output: dtype", "Tindices: index",
-          .flags = OP_STATEFUL, .variant = &resource_form, .cpu = gather_nd_cpu}, );
+          .flags = OP_STATEFUL, .variant = &resource_form, .cpu = gather_nd_cpu, .gpu = GPU_COMPUTES}, );

@@ -54,7 +54,7 @@ static Tensor *place_inside(Tensor *input, const Margins *margins, Status *statu
         return NULL;
     if (shape_equal(&shape, &input->shape))
         return tensor_ref(input);
-    Tensor *padded = tensor_new(input->dtype, &shape, status);
+    Tensor *padded = tensor_new_on(input->gpu, input->dtype, &shape, status);
     if (padded) {
         Region inside;
         region_init_inside(&inside, padded, margins, shape.rank);
@@ -161,10 +161,10 @@ static int mirror_pad_grad_cpu(Call *call) {
 
 #define PADS "input: T, paddings: Tpaddings -> output: T"
 
-OP_TABLE({"Pad", PADS, "Tpaddings: index = int32", .types = TYPES_WITH_ZERO, .cpu = pad_cpu},
+OP_TABLE({"Pad", PADS, "Tpaddings: index = int32", .types = TYPES_WITH_ZERO, .cpu = pad_cpu, .gpu = GPU_COMPUTES},
          {"PadV2", "input: T, paddings: Tpaddings, constant_values: T -> output: T", "Tpaddings: index = int32",
           .cpu = pad_cpu},
          {"MirrorPad", PADS, "Tpaddings: index = int32; mode: string", OP_STATE(int, mirror_init),
-          .cpu = mirror_pad_cpu},
+          .cpu = mirror_pad_cpu, .gpu = GPU_COMPUTES},
          {"MirrorPadGrad", PADS, "Tpaddings: index = int32; mode: string", .types = TYPES_NUMBER,
           OP_STATE(int, mirror_init), .cpu = mirror_pad_grad_cpu}, );

@@ -1,6 +1,7 @@
 #include "kernels/array/region.h"
 
 #include "kernels/array/strided-copy.h"
+#include "kernels/gpu/copy.h"
 
 void region_init_as(Region *region, Tensor *tensor, const Shape *shape) {
     region->tensor = tensor;
@@ -70,7 +71,11 @@ static void transfer(const Region *to, const void *from, const Axis *from_axes) 
 }
 
 void region_copy(const Region *to, const Region *from) {
-    if (!region_is_empty(to))
+    if (region_is_empty(to))
+        return;
+    if (to->tensor->gpu)
+        gpu_copy(to, from);
+    else
         transfer(to, element_at(from->tensor, from->offset), from->axes);
 }
 
@@ -97,7 +102,11 @@ void region_unpack(const Region *to, Tensor *from) {
 
 void region_fill(const Region *to, const void *element) {
     static const uint64_t zero[2];
-    if (!region_is_empty(to))
+    if (region_is_empty(to))
+        return;
+    if (to->tensor->gpu)
+        gpu_fill(to, element ?: zero);
+    else
         transfer(to, element ?: zero, NULL);
 }
 

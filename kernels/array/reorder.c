@@ -210,14 +210,18 @@ static int broadcast_to_cpu(Call *call) {
     return call_output_region(call, 0, &shape, &region);
 }
 
-OP_TABLE({"Transpose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu = transpose_cpu},
-         {"ConjugateTranspose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu = conjugate_transpose_cpu},
+OP_TABLE({"Transpose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu = transpose_cpu, .gpu = GPU_COMPUTES},
+         {"ConjugateTranspose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu = conjugate_transpose_cpu,
+          .gpu = GPU_COMPUTES},
          {"InvertPermutation", "x: T -> y: T", "T: index = int32", .cpu = invert_permutation_cpu},
          {"Reverse", "tensor: T, dims: bool -> output: T", .cpu = reverse_cpu},
-         {"ReverseV2", "tensor: T, axis: Tidx -> output: T", "Tidx: index = int32", .cpu = reverse_v2_cpu},
+         {"ReverseV2", "tensor: T, axis: Tidx -> output: T", "Tidx: index = int32", .cpu = reverse_v2_cpu,
+          .gpu = GPU_COMPUTES},
          {"ReverseSequence", "input: T, seq_lengths: Tlen -> output: T",
           "seq_dim: int; batch_dim: int = 0; Tlen: index = int64", OP_STATE(SequenceAxes, reverse_sequence_init),
           .cpu = reverse_sequence_cpu},
          {"Roll", "input: T, shift: Tshift, axis: Taxis -> output: T", "Tshift: index; Taxis: index", .cpu = roll_cpu},
-         {"Tile", "input: T, multiples: Tmultiples -> output: T", "Tmultiples: index = int32", .cpu = tile_cpu},
-         {"BroadcastTo", "input: T, shape: Tidx -> output: T", "Tidx: index = int32", .cpu = broadcast_to_cpu}, );
+         {"Tile", "input: T, multiples: Tmultiples -> output: T", "Tmultiples: index = int32", .cpu = tile_cpu,
+          .gpu = GPU_COMPUTES},
+         {"BroadcastTo", "input: T, shape: Tidx -> output: T", "Tidx: index = int32", .cpu = broadcast_to_cpu,
+          .gpu = GPU_COMPUTES}, );

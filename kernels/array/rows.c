@@ -1,5 +1,6 @@
 #include "kernels/array/rows.h"
 
+#include "kernels/gpu/copy.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 
@@ -136,6 +137,10 @@ void rows_gather_blocks(Tensor *to, const Tensor *from, const Rows *rows, int64_
                         int64_t limit) {
     if (to->count == 0)
         return;
+    if (to->gpu) {
+        gpu_gather(to, from, rows, batches, repeats, limit);
+        return;
+    }
     size_t bytes = rows->width * dtype_size(to->dtype);
     Gather gather = {to->data, from->data, rows->picked, rows->count / batches, repeats, limit, bytes};
     parallel_for(rows->count * repeats, 2 + 0.08 * (double)bytes, gather_range, &gather);

@@ -2,6 +2,7 @@
 #include "kernels/array/scatter.h"
 
 #include "kernels/array/target.h"
+#include "kernels/gpu/map.h"
 #include "kernels/math/elements.h"
 
 typedef struct Scatter {
@@ -54,12 +55,22 @@ static int join_strings(Call *call, Tensor *target, const Rows *rows, const Tens
     return 0;
 }
 
+static void scatter_on_gpu(const Formula *formula, Tensor *target, const Rows *rows, const Tensor *updates) {
+    g_autofree char *combine = formula ? statement_combine(*formula, target->dtype) : NULL;
+    gpu_map_rows(target->gpu, combine ?: "v0 = v1;", (MapOperand[]){{target, MAP_UPDATE}, {updates, MAP_READ}}, 2,
+                 &(RowList){rows->picked, NULL, rows->count, rows->width});
+}
+
 int scatter_rows(Call *call, Tensor *target, const Rows *rows, const Tensor *updates) {
     const Formula *formula = call->kernel->op->variant;
     if (rows->count == 0)
         return 0;
     if (formula && target->dtype == DT_STRING)
         return join_strings(call, target, rows, updates);
+    if (target->gpu) {
+        scatter_on_gpu(formula, target, rows, updates);
+        return 0;
+    }
     size_t size = dtype_size(target->dtype);
     Scatter scatter = {target, updates->data, size, formula ? *formula : FORMULA_COUNT};
     if (updates->count != rows->count * rows->width) {
@@ -135,14 +146,14 @@ static int inplace_cpu(Call *call) {
 #define COMBINED_INTO_TENSOR(name, formula, allowed) \
     { \
         name, INTO_TENSOR, "Tindices: index; " POLICY, .types = (allowed), .variant = COMBINE(formula), \
-                                                       .cpu = scatter_nd_cpu \
+                                                       .cpu = scatter_nd_cpu, .gpu = GPU_COMPUTES \
     }
 
 OP_TABLE({"ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T", POLICY, .types = TYPES_WITH_ZERO,
-          .variant = COMBINE(ADD), .cpu = scatter_into_zeros_cpu},
+          .variant = COMBINE(ADD), .cpu = scatter_into_zeros_cpu, .gpu = GPU_COMPUTES},
          {"ScatterNdNonAliasingAdd", "input: T, indices: Tindices, updates: T -> output: T", "Tindices: index; " POLICY,
           .types = TYPES_NUMBER | TYPE(DT_BOOL), .variant = COMBINE(ADD), .cpu = scatter_nd_cpu},
-         {"TensorScatterUpdate", INTO_TENSOR, POLICY, .cpu = scatter_nd_cpu},
+         {"TensorScatterUpdate", INTO_TENSOR, POLICY, .cpu = scatter_nd_cpu, .gpu = GPU_COMPUTES},
          COMBINED_INTO_TENSOR("TensorScatterAdd", ADD, TYPES_NUMBER | TYPE(DT_BOOL)),
          COMBINED_INTO_TENSOR("TensorScatterSub", SUB, TYPES_NUMBER),
          COMBINED_INTO_TENSOR("TensorScatterMin", MIN, TYPES_REAL | TYPE(DT_BOOL)),

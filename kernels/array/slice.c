@@ -151,13 +151,14 @@ static int strided_slice_assign_cpu(Call *call) {
     "shrink_axis_mask: int = 0", \
         OP_STATE(Masks, masks_init)
 
-OP_TABLE({"Slice", "input: T, begin: Index, size: Index -> output: T", "Index: index", .cpu = slice_cpu},
-         {"StridedSlice", "input: T, " SUBSCRIPT " -> output: T", MASKS, .cpu = strided_slice_cpu},
+OP_TABLE({"Slice", "input: T, begin: Index, size: Index -> output: T", "Index: index", .cpu = slice_cpu,
+          .gpu = GPU_COMPUTES},
+         {"StridedSlice", "input: T, " SUBSCRIPT " -> output: T", MASKS, .cpu = strided_slice_cpu, .gpu = GPU_COMPUTES},
          {"StridedSliceGrad", "shape: Index, " SUBSCRIPT ", dy: T -> output: T", "Index: index; " MASKS,
-          .cpu = strided_slice_grad_cpu},
+          .cpu = strided_slice_grad_cpu, .gpu = GPU_COMPUTES},
          {"TensorStridedSliceUpdate", "input: T, " SUBSCRIPT ", value: T -> output: T", "Index: index; " MASKS,
-          .cpu = strided_slice_assign_cpu},
+          .cpu = strided_slice_assign_cpu, .gpu = GPU_COMPUTES},
          {"StridedSliceAssign", "ref: ref T, " SUBSCRIPT ", value: T -> output_ref: ref T", "Index: index; " MASKS,
-          .flags = OP_WRITES | OP_STATEFUL, .cpu = strided_slice_assign_cpu},
+          .flags = OP_WRITES | OP_STATEFUL, .cpu = strided_slice_assign_cpu, .gpu = GPU_COMPUTES},
          {"ResourceStridedSliceAssign", "ref: resource, " SUBSCRIPT ", value: T ->", "Index: index; " MASKS,
-          .flags = OP_WRITES | OP_STATEFUL, .cpu = strided_slice_assign_cpu}, );
+          .flags = OP_WRITES | OP_STATEFUL, .cpu = strided_slice_assign_cpu, .gpu = GPU_COMPUTES}, );

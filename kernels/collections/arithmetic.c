@@ -1,17 +1,23 @@
 #include "kernels/collections/arithmetic.h"
 
+#include "kernels/array/region.h"
 #include "kernels/collections/join.h"
 #include "kernels/collections/map.h"
+#include "kernels/gpu/map.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 
-Tensor *tensor_zeros(DType dtype, const Shape *shape, Status *status) {
-    Tensor *zeros = tensor_new(dtype, shape, status);
+static Tensor *zeros_on(Gpu *gpu, DType dtype, const Shape *shape, Status *status) {
+    Tensor *zeros = tensor_new_on(gpu, dtype, shape, status);
     if (zeros) {
-        memset(zeros->data, 0, tensor_bytes(zeros));
+        tensor_fill(zeros, NULL);
         tensor_own_elements(zeros);
     }
     return zeros;
+}
+
+Tensor *tensor_zeros(DType dtype, const Shape *shape, Status *status) {
+    return zeros_on(NULL, dtype, shape, status);
 }
 
 /* The items before this one are a ragged tensor's row splits, which arithmetic leaves as they are. */
@@ -24,7 +30,7 @@ static bool same_splits(const Tensor *a, const Tensor *b) {
 }
 
 static Tensor *zeros_like(const Tensor *source, int depth, Status *status) {
-    _cleanup_(tensor_unrefp) Tensor *zeros = tensor_zeros(source->dtype, &source->shape, status);
+    _cleanup_(tensor_unrefp) Tensor *zeros = zeros_on(source->gpu, source->dtype, &source->shape, status);
     for (int64_t i = 0; zeros && source->dtype == DT_VARIANT && i < source->count; i++) {
         const Variant *model = tensor_object(source, i);
         if (!model)
@@ -110,12 +116,15 @@ static int accumulate(Tensor **sum, Tensor *term, int depth, Status *status) {
                               dtype_name(term->dtype), SHAPE_TEXT(&term->shape), dtype_name(dtype),
                               SHAPE_TEXT(&old->shape));
     bool nested = dtype == DT_VARIANT;
-    Tensor *result = tensor_exclusive(old) && !(nested && old->base) ? tensor_ref(old)
-                     : nested                                        ? tensor_copy(old, status)
-                                                                     : tensor_new(dtype, &old->shape, status);
+    Gpu *gpu = old->gpu ?: term->gpu;
+    Tensor *result = tensor_exclusive(old) && !(nested && old->base) && old->gpu == gpu ? tensor_ref(old)
+                     : nested                                                           ? tensor_copy(old, status)
+                              : tensor_new_on(gpu, dtype, &old->shape, status);
     if (!result)
         return -1;
-    if (!nested)
+    if (gpu)
+        MAP(gpu, "v0 = v1 + v2;", {result, MAP_WRITE}, {old, MAP_READ}, {term, MAP_READ});
+    else if (!nested)
         parallel_for(old->count, formula_nanoseconds(FORMULA_ADD, dtype), add_range, (Tensor *[]){result, old, term});
     *sum = result;
     tensor_unref(old);

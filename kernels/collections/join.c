@@ -1,5 +1,8 @@
 #include "kernels/collections/join.h"
 
+#include "kernels/array/region.h"
+#include "kernels/gpu/transfer.h"
+
 bool shape_fully_known(const Shape *shape) {
     for (int i = 0; i < shape->rank; i++)
         if (shape->dims[i] < 0)
@@ -87,15 +90,14 @@ static int output_joined(Call *call, const Items *items, int64_t rows, const Sha
     Tensor *out = call_output(call, 0, &shape);
     if (!out)
         return -1;
-    char *next = out->data;
-    for (int64_t i = 0; i < items->count; i++) {
+    for (int64_t i = 0, next = 0; i < items->count; i++) {
         const Tensor *item = items->at[i];
-        size_t bytes = item ? tensor_bytes(item) : tensor_bytes(out) / rows;
+        int64_t count = item ? item->count : out->count / rows;
         if (item)
-            memcpy(next, item->data, bytes);
+            TRY(tensor_write(out, next * dtype_size(out->dtype), item, call->status));
         else
-            memset(next, 0, bytes);
-        next += bytes;
+            region_fill(&(Region){out, next, 1, {{count, 1}}}, NULL);
+        next += count;
     }
     tensor_own_elements(out); /* The caller may drop the items before the executor sees the output. */
     return 0;

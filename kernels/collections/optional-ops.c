@@ -63,9 +63,10 @@ static int fake_param_cpu(Call *call) {
     return (call->out[0] = tensor_zeros(call->kernel->output_types[0], call->state, call->status)) ? 0 : -1;
 }
 
-OP_TABLE({"OptionalNone", "-> optional: variant", .cpu = from_value_cpu},
-         {"OptionalFromValue", "components: Toutput_types[] -> optional: variant", .cpu = from_value_cpu},
-         {"OptionalHasValue", "optional: variant -> has_value: bool", .cpu = has_value_cpu},
+OP_TABLE({"OptionalNone", "-> optional: variant", .cpu = from_value_cpu, .gpu = GPU_PASSES},
+         {"OptionalFromValue", "components: Toutput_types[] -> optional: variant", .cpu = from_value_cpu,
+          .gpu = GPU_PASSES},
+         {"OptionalHasValue", "optional: variant -> has_value: bool", .cpu = has_value_cpu, .gpu = GPU_PASSES},
          {"OptionalGetValue", "optional: variant -> components: output_types[]", "output_shapes: list(shape)",
-          OP_STATE(Shape *, get_value_init), .destroy = get_value_destroy, .cpu = get_value_cpu},
+          OP_STATE(Shape *, get_value_init), .destroy = get_value_destroy, .cpu = get_value_cpu, .gpu = GPU_PASSES},
          {"FakeParam", "-> output: dtype", "shape: shape", OP_STATE(Shape, fake_param_init), .cpu = fake_param_cpu});

@@ -74,14 +74,14 @@ static int close_cpu(Call *call) {
     return with_stack(call, NULL);
 }
 
-#define CREATE "elem_type: type; stack_name: string = ''", .flags = OP_STATEFUL, .cpu = stack_cpu
+#define CREATE "elem_type: type; stack_name: string = ''", .flags = OP_STATEFUL, .cpu = stack_cpu, .gpu = GPU_PASSES
 
 /* clang-format off */
 #define STACK_ROWS(version, handle) \
     {"StackPush" version, handle ", elem: T -> output: T", "swap_memory: bool = false", .flags = OP_STATEFUL, \
-     .cpu = push_cpu}, \
-    {"StackPop" version, handle " -> elem: elem_type", .flags = OP_STATEFUL, .cpu = pop_cpu}, \
-    {"StackClose" version, handle " ->", .flags = OP_STATEFUL | OP_WRITES, .cpu = close_cpu}
+     .cpu = push_cpu, .gpu = GPU_PASSES}, \
+    {"StackPop" version, handle " -> elem: elem_type", .flags = OP_STATEFUL, .cpu = pop_cpu, .gpu = GPU_PASSES}, \
+    {"StackClose" version, handle " ->", .flags = OP_STATEFUL | OP_WRITES, .cpu = close_cpu, .gpu = GPU_PASSES}
 
 OP_TABLE(
     {"Stack", "-> handle: ref string", CREATE},

@@ -3,8 +3,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/array/region.h"
 #include "kernels/dnn/epilogue.h"
 #include "kernels/dnn/primitive.h"
+#include "kernels/gpu/dnn.h"
+#include "kernels/gpu/map.h"
 #include "kernels/nn/adapter.h"
 
 enum { IN_X, IN_SCALE, IN_OFFSET, IN_MEAN, IN_VARIANCE, IN_SIDE };
@@ -22,7 +25,7 @@ typedef struct Key {
 typedef struct BatchNorm {
     Key key; /* Without the sizes. */
     float average_factor;
-    Adapter adapter;
+    Adapter adapter, on_gpu;
     Epilogue epilogue;
 } BatchNorm;
 
@@ -50,6 +53,9 @@ static int batch_norm_init(const OpNode *node, void *state, Status *status) {
             epilogue_add(&op->epilogue, (EpilogueStep){FORMULA_RELU});
     }
     op->adapter = adapter_for(node, DT_FLOAT, ADAPT_ALL, 1);
+    if (op->key.channels_first)
+        adapter_move_channels(
+            &op->on_gpu, op->key.gradient ? 1U << GRAD_DY | 1U << GRAD_X : 1U << IN_X | op->epilogue.image_inputs, 1);
     return 0;
 }
 
@@ -101,6 +107,7 @@ static int make_key(Call *call, const Tensor *x, Key *ret) {
     if (x->count > INT32_MAX)
         return call_invalid(call, "The input must have fewer than 2^31 elements");
     Key key = ((const BatchNorm *)call->state)->key;
+    key.channels_first &= !call->gpu;
     key.batch = shape->dims[0];
     key.channels = shape->dims[key.channels_first ? 1 : shape->rank - 1];
     key.pixels = shape_product(shape, 1 + key.channels_first, shape->rank - 1 + key.channels_first);
@@ -115,14 +122,21 @@ static int check_per_channel(Call *call, int input, const char *what, int64_t ch
                         what, channels, SHAPE_TEXT(&call->in[input]->shape));
 }
 
+/* On the host, since it serves only for outputs that mean nothing. */
 static int output_filled(Call *call, int index, const Shape *shape, float value) {
-    if (!call_output(call, index, shape))
+    if (!(call->out[index] = tensor_new(DT_FLOAT, shape, call->status)))
         return -1;
-    elements_fill(call->out[index]->data, &value, sizeof value, call->out[index]->count);
+    tensor_fill(call->out[index], &value);
     return 0;
 }
 
 static void update_average(const Tensor *old, const Tensor *batch, float weight, float correction, Tensor *result) {
+    if (result->gpu) {
+        float kept = 1 - weight, added = weight * correction;
+        MAP(result->gpu, weight == 1 ? "v0 = v3 * v4;" : "v0 = v1 * v2 + v3 * v4;", {result, MAP_WRITE},
+            MAP_FLOAT(kept), {weight == 1 ? batch : old, MAP_READ}, MAP_FLOAT(added), {batch, MAP_READ});
+        return;
+    }
     const float *olds = old->data, *news = batch->data;
     for (int64_t c = 0; c < result->count; c++)
         ((float *)result->data)[c] = (weight == 1 ? 0 : (1 - weight) * olds[c]) + weight * correction * news[c];
@@ -140,22 +154,29 @@ static int normalise(Call *call) {
         TRY(check_per_channel(call, IN_VARIANCE, "variance", key.channels));
     }
 
-    if (!call_output_in_place(call, OUT_Y, &in[IN_X]->shape, call->n_in > IN_SIDE ? 0 : 1U << IN_X))
+    if (!call_output_in_place(call, OUT_Y, &in[IN_X]->shape, call->n_in > IN_SIDE || call->gpu ? 0 : 1U << IN_X))
         return -1;
     bool empty = in[IN_X]->count == 0;
     for (int i = OUT_RUNNING_MEAN; i < OUT_UNUSED; i++)
-        if (key.training || empty)
+        if (empty)
             TRY(output_filled(call, i, SHAPE(key.channels), NAN));
-        else
+        else if (!key.training)
             call_forward(call, i, in[i == OUT_RUNNING_MEAN || i == OUT_MEAN ? IN_MEAN : IN_VARIANCE]);
+        else if (!call_output(call, i, SHAPE(key.channels)))
+            return -1;
     if (call->n_out > OUT_UNUSED)
         TRY(output_filled(call, OUT_UNUSED, SHAPE(), 0));
     if (empty)
         return 0;
 
-    TRY(run(call, &key,
-            (void *[]){in[IN_X]->data, in[IN_SCALE]->data, in[IN_OFFSET]->data, out[OUT_MEAN]->data,
-                       out[OUT_VARIANCE]->data, out[OUT_Y]->data}));
+    if (call->gpu)
+        gpu_normalise(
+            &(Normalising){in[IN_X], in[IN_SCALE], out[OUT_MEAN], out[OUT_VARIANCE], key.epsilon, key.training},
+            in[IN_OFFSET], out[OUT_Y]);
+    else
+        TRY(run(call, &key,
+                (void *[]){in[IN_X]->data, in[IN_SCALE]->data, in[IN_OFFSET]->data, out[OUT_MEAN]->data,
+                           out[OUT_VARIANCE]->data, out[OUT_Y]->data}));
     if (key.training) {
         int64_t samples = key.batch * key.pixels;
         float unbiased = (float)samples / (float)MAX(samples - 1, 1);
@@ -177,12 +198,21 @@ static int differentiate(Call *call) {
     TRY(check_per_channel(call, GRAD_MEAN, "reserve_space_1", key.channels));
     TRY(check_per_channel(call, GRAD_VARIANCE, "reserve_space_2", key.channels));
 
-    if (!call_output_in_place(call, GRAD_OUT_X, shape, 1U << GRAD_DY))
+    if (!call_output_in_place(call, GRAD_OUT_X, shape, call->gpu ? 0 : 1U << GRAD_DY))
         return -1;
     for (int i = GRAD_OUT_SCALE; i < call->n_out; i++)
-        TRY(output_filled(call, i, SHAPE(i < GRAD_OUT_UNUSED ? key.channels : 0), 0));
+        if (i >= GRAD_OUT_UNUSED || in[GRAD_X]->count == 0)
+            TRY(output_filled(call, i, SHAPE(i < GRAD_OUT_UNUSED ? key.channels : 0), 0));
+        else if (!call_output(call, i, SHAPE(key.channels)))
+            return -1;
     if (in[GRAD_X]->count == 0)
         return 0;
+    if (call->gpu) {
+        gpu_normalise_gradient(
+            &(Normalising){in[GRAD_X], in[GRAD_SCALE], in[GRAD_MEAN], in[GRAD_VARIANCE], key.epsilon, key.training},
+            in[GRAD_DY], out[GRAD_OUT_X], out[GRAD_OUT_SCALE], out[GRAD_OUT_OFFSET]);
+        return 0;
+    }
     void *offset = in[GRAD_SCALE]->data; /* oneDNN insists on one, though the gradient does not depend on it. */
     return run(call, &key,
                (void *[]){in[GRAD_X]->data, in[GRAD_SCALE]->data, offset, in[GRAD_MEAN]->data, in[GRAD_VARIANCE]->data,
@@ -192,10 +222,11 @@ static int differentiate(Call *call) {
 
 static int batch_norm_cpu(Call *call) {
     const BatchNorm *op = call->state;
-    return adapter_run(&op->adapter, call, op->key.gradient ? differentiate : normalise);
+    return adapter_run(call->gpu ? &op->on_gpu : &op->adapter, call, op->key.gradient ? differentiate : normalise);
 }
 
-#define BATCH_NORM TYPES_FLOAT & ~TYPE(DT_DOUBLE), OP_STATE(BatchNorm, batch_norm_init), .cpu = batch_norm_cpu
+#define BATCH_NORM \
+    TYPES_FLOAT & ~TYPE(DT_DOUBLE), OP_STATE(BatchNorm, batch_norm_init), .cpu = batch_norm_cpu, .gpu = GPU_COMPUTES
 #define INPUTS(U) "x: T, scale: " U ", offset: " U ", mean: " U ", variance: " U
 #define OUTPUTS(U) " -> y: T, batch_mean: " U ", batch_variance: " U ", reserve_space_1: " U ", reserve_space_2: " U
 #define GRAD_INPUTS(S, U) "y_backprop: T, x: T, scale: " S ", reserve_space_1: " U ", reserve_space_2: " U

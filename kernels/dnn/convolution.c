@@ -5,6 +5,7 @@
 #include "kernels/dnn/epilogue.h"
 #include "kernels/dnn/gemm.h"
 #include "kernels/dnn/primitive.h"
+#include "kernels/gpu/dnn.h"
 #include "kernels/image/images.h"
 #include "kernels/nn/adapter.h"
 
@@ -132,14 +133,17 @@ static int convolve(Call *call) {
     if (!result)
         return -1;
     convolution.dtype = result->dtype;
+    Tensor *tensors[CONV_TENSORS];
     bool empty = false;
     for (ConvTensor i = 0; i < CONV_TENSORS; i++) {
-        const Tensor *tensor = i == convolution.result ? result : call->in[i];
-        convolution.data[i] = tensor->data;
-        empty |= tensor->count == 0;
+        tensors[i] = i == convolution.result ? result : call->in[i];
+        convolution.data[i] = tensors[i]->data;
+        empty |= tensors[i]->count == 0;
     }
     if (empty)
-        memset(result->data, 0, tensor_bytes(result));
+        tensor_fill(result, NULL);
+    else if (result->gpu)
+        gpu_convolve(shape, convolution.result, tensors);
     else
         TRY(convolve_fastest(call, &convolution));
     return epilogue_apply(&op->epilogue, call);
@@ -210,7 +214,8 @@ static int padded_cpu(Call *call) {
     .variant = &(const ConvKind){rank, CONV_OUTPUT}, OP_STATE(ConvOp, name##_init), .destroy = conv_destroy, \
     .cpu = name##_cpu
 #define CONV(...) \
-    .variant = &(const ConvKind){__VA_ARGS__}, OP_STATE(ConvOp, conv_init), .destroy = conv_destroy, .cpu = conv_cpu
+    .variant = &(const ConvKind){__VA_ARGS__}, OP_STATE(ConvOp, conv_init), .destroy = conv_destroy, .cpu = conv_cpu, \
+    .gpu = GPU_COMPUTES
 
 #define FORWARD "input: T, filter: T -> output: T"
 #define FUSED "input: T, filter: T, args: num_args * T -> output: T"
@@ -238,7 +243,7 @@ OP_TABLE({"Conv2D", FORWARD, CONV_2D, TYPES_FLOAT | TYPE(DT_INT32), CONV(4, CONV
          {"Conv", FORWARD,
           SLIDING "explicit_paddings: list(int) = []; data_format: string = 'CHANNELS_LAST'; "
                   "dilations: list(int) = []; batch_dims: int = 1; groups: int = 1",
-          TYPES_FLOAT | TYPE(DT_INT32), FORWARD_AS(0, batched)},
+          TYPES_FLOAT | TYPE(DT_INT32), FORWARD_AS(0, batched), .gpu = GPU_COMPUTES},
 
          {"DepthwiseConv2dNative", FORWARD, PADDED, TYPES_FLOAT, CONV(4, CONV_OUTPUT, .depthwise = true)},
          {"DepthwiseConv2dNativeBackpropInput", TO_INPUT, PADDED, TYPES_FLOAT, CONV(4, CONV_INPUT, .depthwise = true)},

@@ -174,7 +174,7 @@ static Tensor *sum_last(Tensor *tensor, Status *status) {
     int64_t count = tensor->shape.dims[tensor->shape.rank - 1];
     if (count == 1)
         return tensor_ref(tensor);
-    _cleanup_(tensor_unrefp) Tensor *ones = tensor_new(tensor->dtype, SHAPE(count, 1), status);
+    _cleanup_(tensor_unrefp) Tensor *ones = tensor_new_on(tensor->gpu, tensor->dtype, SHAPE(count, 1), status);
     if (!ones)
         return NULL;
     double one[2];
@@ -193,8 +193,9 @@ static Tensor *prepare_operand(Call *call, const Plan *plan, int index, bool *sw
     *swapped = arrange(plan, input, &plan->axes[index], transposed, 4, &region, &shape);
     bool in_place = *swapped || arrange(plan, input, &plan->axes[index], plain, 4, &region, &shape);
 
-    _cleanup_(tensor_unrefp) Tensor *arranged = in_place ? tensor_view(input, input->dtype, &shape, 0, call->status)
-                                                         : tensor_new(input->dtype, &shape, call->status);
+    _cleanup_(tensor_unrefp) Tensor *arranged = in_place
+                                                    ? tensor_view(input, input->dtype, &shape, 0, call->status)
+                                                    : tensor_new_on(input->gpu, input->dtype, &shape, call->status);
     if (!arranged)
         return NULL;
     if (!in_place)
@@ -255,4 +256,4 @@ static int einsum_cpu(Call *call) {
 }
 
 OP_TABLE({"Einsum", "inputs: N * T -> output: T", "equation: string", TYPES_NUMBER, OP_STATE(Einsum, einsum_init),
-          .cpu = einsum_cpu});
+          .cpu = einsum_cpu, .gpu = GPU_COMPUTES});

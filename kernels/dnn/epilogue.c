@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "kernels/array/region.h"
+#include "kernels/gpu/map.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
 
@@ -128,7 +130,7 @@ static void *normaliser(Call *call, const EpilogueStep *step, int64_t channels) 
     const Tensor *scale = call->in[step->input + NORM_SCALE], *variance = call->in[step->input + NORM_VARIANCE];
     DType dtype = scale->dtype;
     void *row = call_scratch(call, channels, dtype_size(dtype));
-    if (!row || check_per_channel(call, variance, channels) < 0)
+    if (!row)
         return NULL;
     double epsilon;
     elements_fill(row, elements_as(dtype, &epsilon, DT_FLOAT, &step->parameter, 1), dtype_size(dtype), channels);
@@ -138,26 +140,34 @@ static void *normaliser(Call *call, const EpilogueStep *step, int64_t channels) 
     return row;
 }
 
+static int check_operand(Call *call, const Epilogue *epilogue, const EpilogueStep *step) {
+    Tensor *operand = call->in[step->input];
+    const Shape *shape = &call->out[0]->shape;
+    if (step->operand == OPERAND_SAME_SHAPE && !shape_equal(&operand->shape, shape))
+        return call_invalid(call, "The inputs must have the same size and shape, but are %s and %s",
+                            SHAPE_TEXT(&operand->shape), SHAPE_TEXT(shape));
+    if (step->operand == OPERAND_SAME_SHAPE || step->operand == OPERAND_BROADCAST) {
+        Region region;
+        region_init(&region, operand);
+        return operand->count == 1 ? 0 : region_broadcast(&region, shape, call->status);
+    }
+    /* TensorFlow's fused ops take more shapes than the BiasAdd that the planner has replaced. */
+    if (step->operand == OPERAND_PER_CHANNEL && epilogue->node_name)
+        TRY(tensor_check_rank(operand, 1, "The bias", call->status));
+    if (step->operand == OPERAND_NORMALISER)
+        TRY(check_per_channel(call, call->in[step->input + NORM_VARIANCE], shape->dims[shape->rank - 1]));
+    return check_per_channel(call, operand, shape->dims[shape->rank - 1]);
+}
+
 static int prepare_operand(Call *call, Job *job, int index) {
     const EpilogueStep *step = &job->epilogue->steps[index];
     Tensor *operand = call->in[step->input];
-    if (step->operand == OPERAND_SAME_SHAPE && !shape_equal(&operand->shape, &job->output->shape))
-        return call_invalid(call, "The inputs must have the same size and shape, but are %s and %s",
-                            SHAPE_TEXT(&operand->shape), SHAPE_TEXT(&job->output->shape));
     if (step->operand == OPERAND_SAME_SHAPE || (step->operand == OPERAND_BROADCAST && operand->count != 1)) {
         if (!(job->full_size[index] = tensor_broadcast(operand, &job->output->shape, call->status)))
             return -1;
         job->operands[index] = job->full_size[index]->data;
         return 0;
     }
-    /* TensorFlow's fused ops take more shapes than the BiasAdd that the planner has replaced. */
-    if (step->operand == OPERAND_PER_CHANNEL && job->epilogue->node_name)
-        TRY(tensor_check_rank(operand, 1, "The bias", call->status));
-    if (step->operand != OPERAND_BROADCAST)
-        TRY(check_per_channel(call, operand, job->channels));
-    if (job->output->count == 0)
-        return 0;
-
     size_t size = dtype_size(operand->dtype), row_bytes = job->channels * size;
     const void *row = step->operand == OPERAND_NORMALISER ? normaliser(call, step, job->channels) : operand->data;
     char *tile = call_scratch(call, job->tile_rows, row_bytes);
@@ -172,17 +182,48 @@ static int prepare_operand(Call *call, Job *job, int index) {
     return 0;
 }
 
+static void apply_on_gpu(const Epilogue *epilogue, const Call *call) {
+    DType working = elements_working_type(call->out[0]->dtype);
+    const Shape *channels = SHAPE(call->out[0]->shape.dims[call->out[0]->shape.rank - 1]);
+    MapOperand operands[1 + 2 * EPILOGUE_MAX_STEPS] = {{call->out[0], MAP_UPDATE}};
+    int count = 1;
+    g_autoptr(GString) statement = g_string_new(NULL);
+    for (const EpilogueStep *step = epilogue->steps; step < epilogue->steps + epilogue->n_steps; step++) {
+        int y = step->operand ? count : 0;
+        if (step->operand)
+            operands[count++] = (MapOperand){call->in[step->input], MAP_READ, working,
+                                             step->operand >= OPERAND_PER_CHANNEL ? channels : NULL};
+        if (step->operand == OPERAND_NORMALISER) {
+            operands[count++] = (MapOperand){call->in[step->input + NORM_VARIANCE], MAP_READ, working, channels};
+            g_string_append_printf(statement, "v%d /= sqrt(v%d + ", y, y + 1);
+            statement_float(statement, step->parameter);
+            g_string_append(statement, "); ");
+        }
+        g_string_append(statement, "v0 = ");
+        statement_formula(statement, step->formula, working, (int[]){0, y, y}, step->parameter);
+        g_string_append(statement, "; ");
+    }
+    gpu_map(call->gpu, statement->str, operands, count);
+}
+
 int epilogue_apply(const Epilogue *epilogue, Call *call) {
     Tensor *output = call->out[0];
-    if (epilogue->n_steps == 0)
+    for (int i = 0; i < epilogue->n_steps; i++)
+        if (epilogue->steps[i].operand && check_operand(call, epilogue, &epilogue->steps[i]) < 0)
+            return epilogue->node_name ? status_blame_node(call->status, epilogue->node_name) : -1;
+    if (epilogue->n_steps == 0 || output->count == 0)
         return 0;
+    if (output->gpu) {
+        apply_on_gpu(epilogue, call);
+        return 0;
+    }
     _cleanup_(job_clear) Job job = {epilogue, output, output->shape.dims[output->shape.rank - 1]};
-    int64_t rows = output->count / MAX(job.channels, 1);
-    job.tile_rows = CLAMP(TILE_BYTES / MAX(job.channels, 1) / (int64_t)dtype_size(output->dtype), 1, MAX(rows, 1));
+    int64_t rows = output->count / job.channels;
+    job.tile_rows = CLAMP(TILE_BYTES / job.channels / (int64_t)dtype_size(output->dtype), 1, rows);
     double nanoseconds = 0;
     for (int i = 0; i < epilogue->n_steps; i++) {
-        if (epilogue->steps[i].operand && prepare_operand(call, &job, i) < 0)
-            return epilogue->node_name ? status_blame_node(call->status, epilogue->node_name) : -1;
+        if (epilogue->steps[i].operand)
+            TRY(prepare_operand(call, &job, i));
         nanoseconds += formula_nanoseconds(epilogue->steps[i].formula, output->dtype);
     }
     parallel_for((rows + job.tile_rows - 1) / job.tile_rows, nanoseconds * (double)(job.tile_rows * job.channels),

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "kernels/array/region.h"
 #include "kernels/dnn/epilogue.h"
+#include "kernels/gpu/dnn.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
 
@@ -50,7 +52,9 @@ static int64_t size_from_end(const Tensor *tensor, int position) {
     return position < tensor->shape.rank ? tensor->shape.dims[tensor->shape.rank - 1 - position] : 1;
 }
 
-Tensor *matmul(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation, Status *status) {
+/* `tail` is only for a GPU, and for operands that are not empty. */
+static Tensor *product_of(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation,
+                          const ProductTail *tail, Status *status) {
     int64_t m = size_from_end(a, !a_orientation), k = size_from_end(a, !!a_orientation);
     int64_t n = size_from_end(b, !!b_orientation), size = (int64_t)dtype_size(a->dtype);
     const char *problem = NULL;
@@ -83,11 +87,15 @@ Tensor *matmul(const Tensor *a, Orientation a_orientation, const Tensor *b, Orie
 
     shape.dims[batch.rank] = m;
     shape.dims[batch.rank + 1] = n;
-    Tensor *product = tensor_new(a->dtype, &shape, status);
+    Tensor *product = tensor_new_on(a->gpu, a->dtype, &shape, status);
     if (!product || product->count == 0)
         return product;
     if (k == 0) {
-        memset(product->data, 0, tensor_bytes(product));
+        tensor_fill(product, NULL);
+        return product;
+    }
+    if (product->gpu) {
+        gpu_product(a, a_orientation, b, b_orientation, tail, product);
         return product;
     }
 
@@ -103,6 +111,10 @@ Tensor *matmul(const Tensor *a, Orientation a_orientation, const Tensor *b, Orie
         multiply_batch(&batch, count);
     }
     return product;
+}
+
+Tensor *matmul(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation, Status *status) {
+    return product_of(a, a_orientation, b, b_orientation, NULL, status);
 }
 
 typedef enum Batching { UNBATCHED, EQUAL_BATCHES, BROADCAST_BATCHES } Batching;
@@ -153,12 +165,25 @@ static bool accumulate(Call *call) {
     Tensor *a = call->in[0], *b = call->in[1], *sum = call->in[2];
     int64_t m = size_from_end(a, !op->a), n = size_from_end(b, !!op->b), k = size_from_end(a, !!op->a);
     if (!tensor_exclusive(sum) || !shape_equal(&sum->shape, SHAPE(m, n)) || k != size_from_end(b, !op->b) ||
-        MIN(MIN(m, n), k) == 0 || MAX(MAX(m, n), k) > GEMM_MAX_SIZE)
+        MIN(MIN(m, n), k) == 0 || MAX(MAX(m, n), k) > GEMM_MAX_SIZE || (sum->gpu && sum->base))
         return false;
     GemmOperand left = {a->data, size_from_end(a, 0), op->a}, right = {b->data, size_from_end(b, 0), op->b};
-    gemm_parallel(&(Gemm){a->dtype, m, n, k, left, right, sum->data, n, .accumulate = true});
+    if (sum->gpu)
+        gpu_product(a, op->a, b, op->b, &(ProductTail){.accumulate = true}, sum);
+    else
+        gemm_parallel(&(Gemm){a->dtype, m, n, k, left, right, sum->data, n, .accumulate = true});
     call_forward(call, 0, sum);
     return true;
+}
+
+/* Whether the epilogue is a bias that fits, with at most a ReLU, which cuBLAS applies by itself. */
+static bool is_dense_layer(const Call *call) {
+    const MatMul *op = call->state;
+    const EpilogueStep *steps = op->epilogue.steps;
+    return op->batching == UNBATCHED && call->in[0]->count > 0 && call->in[0]->dtype != DT_DOUBLE &&
+           (op->epilogue.n_steps == 1 || (op->epilogue.n_steps == 2 && steps[1].formula == FORMULA_RELU)) &&
+           steps[0].operand == OPERAND_PER_CHANNEL &&
+           shape_equal(&call->in[2]->shape, SHAPE(size_from_end(call->in[1], !!op->b)));
 }
 
 static int multiply(Call *call) {
@@ -172,9 +197,11 @@ static int multiply(Call *call) {
                             SHAPE_TEXT(&a->shape), SHAPE_TEXT(&b->shape));
     if (accumulate(call))
         return 0;
-    if (!(call->out[0] = matmul(a, op->a, b, op->b, call->status)))
+    const ProductTail *tail =
+        call->gpu && is_dense_layer(call) ? &(ProductTail){call->in[2], op->epilogue.n_steps == 2} : NULL;
+    if (!(call->out[0] = product_of(a, op->a, b, op->b, tail, call->status)))
         return -1;
-    return epilogue_apply(&op->epilogue, call);
+    return tail ? 0 : epilogue_apply(&op->epilogue, call);
 }
 
 static int matmul_cpu(Call *call) {
@@ -188,15 +215,17 @@ static int matmul_cpu(Call *call) {
 #define BATCH_ATTRS ADJOINT_ATTRS "grad_x: bool = false; grad_y: bool = false"
 
 OP_TABLE({"MatMul", "a: T, b: T -> product: T", TRANSPOSE_ATTRS "grad_a: bool = false; grad_b: bool = false",
-          TYPES_NUMBER, MATMUL(UNBATCHED)},
-         {"BatchMatMul", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(EQUAL_BATCHES)},
-         {"BatchMatMulV2", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(BROADCAST_BATCHES)},
+          TYPES_NUMBER, MATMUL(UNBATCHED), .gpu = GPU_COMPUTES},
+         {"BatchMatMul", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(EQUAL_BATCHES),
+          .gpu = GPU_COMPUTES},
+         {"BatchMatMulV2", "x: T, y: T -> output: T", BATCH_ATTRS, TYPES_NUMBER, MATMUL(BROADCAST_BATCHES),
+          .gpu = GPU_COMPUTES},
          {"BatchMatMulV3", "x: Ta, y: Tb -> output: Tout", BATCH_ATTRS, MATMUL(BROADCAST_BATCHES)},
          {"SparseMatMul", "a: Ta, b: Tb -> product: float",
           TRANSPOSE_ATTRS "a_is_sparse: bool = false; b_is_sparse: bool = false; "
                           "Ta: type = float; Tb: type = float",
           MATMUL(UNBATCHED)},
          {"_FusedMatMul", "a: T, b: T, args: num_args * T -> product: T", TRANSPOSE_ATTRS EPILOGUE_ATTRS, TYPES_FLOAT,
-          MATMUL(UNBATCHED)},
+          MATMUL(UNBATCHED), .gpu = GPU_COMPUTES},
          {"_MklFusedBatchMatMulV2", "x: T, y: T, args: num_args * T -> output: T", ADJOINT_ATTRS EPILOGUE_ATTRS,
           TYPES_FLOAT, MATMUL(BROADCAST_BATCHES)});

@@ -2,7 +2,9 @@
 #include "kernels/dnn/pool.h"
 
 #include "kernels/array/access.h"
+#include "kernels/array/region.h"
 #include "kernels/dnn/loops.h"
+#include "kernels/gpu/dnn.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
 
@@ -160,7 +162,12 @@ static int pool_kernel(Call *call) {
     Tensor *result = call_output(call, 0, pool_scatters(pool.pass) ? &images : &pooled);
     if (!result || (pool.pass == POOL_MAX_WITH_ARGMAX && !(pool.argmax = call_output(call, 1, &pooled))))
         return -1;
-    pool_run(&pool, result);
+    if (!result->gpu)
+        pool_run(&pool, result);
+    else if (shape_product(&images, 0, images.rank) == 0 || shape_product(&pooled, 0, pooled.rank) == 0)
+        tensor_fill(result, NULL);
+    else
+        gpu_pool(&pool.window, pool.pass, call->in, result);
     return 0;
 }
 
@@ -215,25 +222,25 @@ static int scatter_by_argmax_cpu(Call *call) {
 #define PADDED POOL_2D "explicit_paddings: list(int) = []; T: type = float"
 #define ARGMAX SLIDING "include_batch_in_index: bool = false; "
 
-OP_TABLE({"AvgPool", "value: T -> output: T", POOL_2D, TYPES_FLOAT, POOL(4, POOL_AVERAGE)},
-         {"AvgPoolGrad", AVERAGE_GRAD, POOL_2D, TYPES_FLOAT, POOL(4, POOL_AVERAGE_GRAD)},
-         {"AvgPool3D", "input: T -> output: T", POOL_3D, TYPES_FLOAT, POOL(5, POOL_AVERAGE)},
-         {"AvgPool3DGrad", AVERAGE_GRAD, POOL_3D, TYPES_FLOAT, POOL(5, POOL_AVERAGE_GRAD)},
+OP_TABLE({"AvgPool", "value: T -> output: T", POOL_2D, TYPES_FLOAT, POOL(4, POOL_AVERAGE), .gpu = GPU_COMPUTES},
+         {"AvgPoolGrad", AVERAGE_GRAD, POOL_2D, TYPES_FLOAT, POOL(4, POOL_AVERAGE_GRAD), .gpu = GPU_COMPUTES},
+         {"AvgPool3D", "input: T -> output: T", POOL_3D, TYPES_FLOAT, POOL(5, POOL_AVERAGE), .gpu = GPU_COMPUTES},
+         {"AvgPool3DGrad", AVERAGE_GRAD, POOL_3D, TYPES_FLOAT, POOL(5, POOL_AVERAGE_GRAD), .gpu = GPU_COMPUTES},
 
-         {"MaxPool", "input: T -> output: T", PADDED, TYPES_REAL, POOL(4, POOL_MAX)},
-         {"MaxPoolGrad", GRAD, PADDED, TYPES_REAL, POOL(4, POOL_MAX_GRAD)},
+         {"MaxPool", "input: T -> output: T", PADDED, TYPES_REAL, POOL(4, POOL_MAX), .gpu = GPU_COMPUTES},
+         {"MaxPoolGrad", GRAD, PADDED, TYPES_REAL, POOL(4, POOL_MAX_GRAD), .gpu = GPU_COMPUTES},
          {"MaxPoolGradGrad", GRAD, POOL_2D, TYPES_REAL, POOL(4, POOL_MAX_GRAD_GRAD)},
          {"MaxPoolV2", "input: T, ksize: int32, strides: int32 -> output: T", POOL_V2 "T: type = float", TYPES_REAL,
-          POOL(4, POOL_MAX, .window_from_inputs = true)},
+          POOL(4, POOL_MAX, .window_from_inputs = true), .gpu = GPU_COMPUTES},
          {"MaxPoolGradV2", GRAD_V2, POOL_V2 "T: type = float", TYPES_REAL,
-          POOL(4, POOL_MAX_GRAD, .window_from_inputs = true)},
+          POOL(4, POOL_MAX_GRAD, .window_from_inputs = true), .gpu = GPU_COMPUTES},
          {"MaxPoolGradGradV2", GRAD_V2, POOL_V2, TYPES_REAL, POOL(4, POOL_MAX_GRAD_GRAD, .window_from_inputs = true)},
          {"MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax", ARGMAX "Targmax: index = int64", TYPES_REAL,
           POOL(4, POOL_MAX_WITH_ARGMAX)},
          {"MaxPoolGradWithArgmax", "input: T, grad: T, argmax: Targmax -> output: T", ARGMAX "Targmax: index",
           TYPES_REAL, POOL_STATE(4, POOL_MAX_GRAD), .cpu = scatter_by_argmax_cpu},
 
-         {"MaxPool3D", "input: T -> output: T", POOL_3D, TYPES_FLOAT, POOL(5, POOL_MAX)},
+         {"MaxPool3D", "input: T -> output: T", POOL_3D, TYPES_FLOAT, POOL(5, POOL_MAX), .gpu = GPU_COMPUTES},
          {"MaxPool3DGrad", "orig_input: TInput, orig_output: TInput, grad: T -> output: T",
           POOL_3D "T: type = float; TInput: type = float", TYPES_FLOAT, POOL(5, POOL_MAX_GRAD_TO_TIES)},
          {"MaxPool3DGradGrad", GRAD, POOL_3D, TYPES_FLOAT, POOL(5, POOL_MAX_GRAD_GRAD)});

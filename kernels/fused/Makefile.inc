@@ -2,4 +2,5 @@ kernel_sources += \
 	kernels/fused/evaluate.c \
 	kernels/fused/fusion.c kernels/fused/fusion.h \
 	kernels/fused/iterate.c \
+	kernels/fused/on-gpu.c kernels/fused/on-gpu.h \
 	kernels/fused/stages.c kernels/fused/stages.h

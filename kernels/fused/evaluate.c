@@ -1,6 +1,8 @@
-/* Runs a Fusion on the CPU. The steps that are as large as the result make one pass over tiles. Smaller ones run first,
+/* Runs a Fusion. On the CPU the steps that are as large as the result make one pass over tiles. Smaller ones run first,
  * each by its node's own kernel. So do all steps if the shapes are irregular, and that kernel then gives the error. */
+#include "kernels/fused/on-gpu.h"
 #include "kernels/fused/stages.h"
+#include "kernels/gpu/call.h"
 #include "kernels/math/elementwise.h"
 #include "kernels/state/variable.h"
 
@@ -21,6 +23,7 @@ typedef struct Evaluator {
     int64_t buffer_length;
     DType widest;
     bool updates, takes_scalars;
+    char *statement; /* If it can run on its node's GPU. */
 } Evaluator;
 
 typedef struct Pass {
@@ -65,6 +68,7 @@ static int evaluator_init(const OpNode *node, void *state, Status *status) {
         evaluator->takes_scalars &= step->shapes != SHAPES_BIAS;
     }
     assign_buffers(evaluator);
+    evaluator->statement = node->share ? fusion_statement(node->fusion) : NULL;
     return 0;
 }
 
@@ -73,6 +77,7 @@ static void evaluator_destroy(void *state) {
     FOR_EACH_BIT (value, evaluator->stages.computed)
         object_unref(evaluator->members[value].kernel);
     g_free(evaluator->members);
+    g_free(evaluator->statement);
     stages_clear(&evaluator->stages);
 }
 
@@ -82,6 +87,10 @@ static void choose_tiled_steps(const Call *call, Pass *pass, Shape *shape) {
     Extent extents[MAX_VALUES];
     if (!stages_measure(stages, call->in, pass->evaluator->updates, extents, shape))
         return;
+    if (call->gpu) {
+        pass->tiled = pass->evaluator->statement ? stages->computed : 0;
+        return;
+    }
     uint64_t tiled = 0, read = 0;
     for (int value = stages->n_inputs; value <= stages->last; value++)
         if (extents[value].axes == extents[stages->last].axes) {
@@ -102,7 +111,7 @@ static int run_alone(Call *call, Pass *pass, uint64_t value) {
     for (int i = 0; i < step->n_operands; i++)
         in[i] = tensor_ref(pass->values[step->operands[i]]); /* So that it is not overwritten. */
     Call own = {kernel, kernel->state, in, &out, kernel->n_inputs, kernel->n_outputs, call->status, call->step};
-    int result = kernel->op->cpu(&own);
+    int result = call->gpu ? gpu_run_call(&own, NULL) : kernel->op->cpu(&own);
     call_release(&own);
     pass->values[value] = out;
     pass->made |= BIT(value);
@@ -143,7 +152,11 @@ static void run_tile(void *context, void *out, const void *const *in, int64_t co
     }
 }
 
-static void run_tiled(Pass *pass, Tensor *output) {
+static void run_tiled(const Call *call, Pass *pass, Tensor *output) {
+    if (call->gpu) {
+        fusion_launch(pass->evaluator->statement, call, output);
+        return;
+    }
     Elementwise job; /* An initialiser would clear the room for all the operands that there could be. */
     job.n_operands = 0;
     job.function = run_tile;
@@ -164,7 +177,7 @@ static int update_variable(Call *call, Pass *pass, const Shape *shape) {
     if (!shape_equal(&access.values[0]->shape, shape))
         return 1;
     pass->values[0] = access.values[0];
-    run_tiled(pass, access.values[0]);
+    run_tiled(call, pass, access.values[0]);
     return 0;
 }
 
@@ -179,7 +192,7 @@ static int evaluate(Call *call, Pass *pass, const Shape *shape) {
     }
     if (!call_output_in_place(call, 0, shape, ~0U))
         return -1;
-    run_tiled(pass, call->out[0]);
+    run_tiled(call, pass, call->out[0]);
     return 0;
 }
 
@@ -206,7 +219,7 @@ static int evaluate_scalars(Call *call, const Stages *stages) {
 
 static int fused_cpu(Call *call) {
     const Evaluator *evaluator = call->state;
-    if (evaluator->takes_scalars && has_only_scalars(call))
+    if (evaluator->takes_scalars && !call->gpu && has_only_scalars(call))
         return evaluate_scalars(call, &evaluator->stages);
     Pass pass;
     Shape shape;
@@ -222,7 +235,8 @@ static int fused_cpu(Call *call) {
     return result;
 }
 
-#define EVALUATOR OP_STATE(Evaluator, evaluator_init), .destroy = evaluator_destroy, .cpu = fused_cpu
+#define EVALUATOR \
+    OP_STATE(Evaluator, evaluator_init), .destroy = evaluator_destroy, .cpu = fused_cpu, .gpu = GPU_ELEMENTWISE
 
 const Op fused_elementwise_op = {"_FusedElementwise", EVALUATOR};
 const Op fused_update_op = {"_FusedUpdate", .flags = OP_WRITES, EVALUATOR};

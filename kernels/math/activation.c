@@ -43,9 +43,9 @@ static int bias_add_cpu(Call *call) {
 /* clang-format off */
 OP_TABLE(
     {"BiasAdd", "value: T, bias: T -> output: T", "data_format: string = 'NHWC'", .types = TYPES_NUMBER,
-     FORMULA_RULE(ADD), OP_STATE(BiasAdd, bias_add_init), .cpu = bias_add_cpu},
+     FORMULA_RULE(ADD), OP_STATE(BiasAdd, bias_add_init), .cpu = bias_add_cpu, .gpu = GPU_ELEMENTWISE},
     {"BiasAddV1", "value: T, bias: T -> output: T", .types = TYPES_NUMBER, FORMULA_RULE(ADD),
-     OP_STATE(BiasAdd, formula_init), .cpu = bias_add_cpu},
+     OP_STATE(BiasAdd, formula_init), .cpu = bias_add_cpu, .gpu = GPU_ELEMENTWISE},
 
     {"Relu", ACTIVATION, .types = TYPES_REAL, FORMULA_OP(RELU)},
     {"ReluGrad", FROM_FEATURES, .types = TYPES_REAL, GRADIENT_OP(RELU_GRAD)},

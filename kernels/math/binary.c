@@ -70,7 +70,7 @@ static int equality_cpu(Call *call) {
     Shape shape;
     STATUS(mismatch);
     if (!equality->shapes_must_fit && elementwise_shape(&job, &shape, &mismatch) < 0) {
-        Tensor *output = call_output(call, 0, SHAPE());
+        Tensor *output = call->out[0] = tensor_new(DT_BOOL, SHAPE(), call->status);
         if (!output)
             return -1;
         *(bool *)output->data = equality->kernel.rule.formula == FORMULA_NOT_EQUAL;
@@ -97,7 +97,7 @@ static int clip_cpu(Call *call) {
 /* clang-format off */
 OP_TABLE(
     {"Add", BINARY, .types = TYPES_NUMBER | TYPE(DT_STRING), FORMULA_RULE(ADD), OP_STATE(FormulaKernel, add_init),
-     .cpu = add_cpu},
+     .cpu = add_cpu, .gpu = GPU_ELEMENTWISE},
     {"AddV2", BINARY, .types = TYPES_NUMBER, FORMULA_OP(ADD)},
     {"Sub", BINARY, .types = TYPES_NUMBER, FORMULA_OP(SUB)},
     {"Mul", BINARY, .types = TYPES_NUMBER, FORMULA_OP(MUL)},
@@ -123,12 +123,12 @@ OP_TABLE(
     {"Complex", "real: T, imag: T -> out: Tout", "T: type = float; Tout: type = complex64",
      .types = TYPE(DT_FLOAT) | TYPE(DT_DOUBLE), FORMULA_OP(COMPLEX)},
     {"ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T", .types = TYPES_NUMBER,
-     FORMULA_RULE(CLIP), OP_STATE(FormulaKernel, formula_init), .cpu = clip_cpu},
+     FORMULA_RULE(CLIP), OP_STATE(FormulaKernel, formula_init), .cpu = clip_cpu, .gpu = GPU_ELEMENTWISE},
 
     {"Equal", TEST, "incompatible_shape_error: bool = true", .types = TYPES_COMPARABLE, FORMULA_RULE(EQUAL),
-     OP_STATE(Equality, equality_init), .cpu = equality_cpu},
+     OP_STATE(Equality, equality_init), .cpu = equality_cpu, .gpu = GPU_ELEMENTWISE},
     {"NotEqual", TEST, "incompatible_shape_error: bool = true", .types = TYPES_COMPARABLE, FORMULA_RULE(NOT_EQUAL),
-     OP_STATE(Equality, equality_init), .cpu = equality_cpu},
+     OP_STATE(Equality, equality_init), .cpu = equality_cpu, .gpu = GPU_ELEMENTWISE},
     {"ApproximateEqual", TEST, "tolerance: float = 1e-5", .types = TYPES_FLOAT,
      FORMULA_OP(APPROXIMATE_EQUAL, "tolerance", .same_shapes = true)},
     {"Less", TEST, .types = TYPES_REAL, FORMULA_OP(LESS)},

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "kernels/float8.h"
+#include "kernels/gpu/map.h"
 #include "kernels/math/formula-op.h"
 #include "kernels/parallel.h"
 
@@ -55,6 +56,13 @@ static void convert_range(void *context, int64_t begin, int64_t end) {
                      end - begin);
 }
 
+static void cast_on_gpu(const Call *call) {
+    g_autoptr(GString) statement = g_string_new("v0 = ");
+    statement_cast(statement, call->out[0]->dtype, 1);
+    g_string_append_c(statement, ';');
+    MAP(call->gpu, statement->str, {call->out[0], MAP_WRITE}, {call->in[0], MAP_READ});
+}
+
 static int cast_cpu(Call *call) {
     Cast *cast = call->state;
     Tensor *x = call->in[0];
@@ -66,13 +74,16 @@ static int cast_cpu(Call *call) {
     }
     if (!call_output(call, 0, &x->shape))
         return -1;
-    parallel_for(x->count, CAST_NANOSECONDS, convert_range, call);
+    if (call->gpu)
+        cast_on_gpu(call);
+    else
+        parallel_for(x->count, CAST_NANOSECONDS, convert_range, call);
     return 0;
 }
 
 /* clang-format off */
 OP_TABLE(
-    {"Cast", "x: SrcT -> y: DstT", "Truncate: bool = false", OP_STATE(Cast, cast_init), .cpu = cast_cpu},
+    {"Cast", "x: SrcT -> y: DstT", "Truncate: bool = false", OP_STATE(Cast, cast_init), .cpu = cast_cpu, .gpu = GPU_ELEMENTWISE},
     {"_HostCast", "x: SrcT -> y: DstT", "Truncate: bool = false", OP_STATE(Cast, cast_init), .cpu = cast_cpu},
 );
 /* clang-format on */

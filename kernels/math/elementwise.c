@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/gpu/map.h"
 #include "kernels/math/loops.h"
 #include "kernels/parallel.h"
 
@@ -194,8 +195,26 @@ static bool run_at_once(const Elementwise *job, Tensor *output) {
     return true;
 }
 
+/* Returns false if none of the tensors is on a GPU. */
+static bool run_on_gpu(const Elementwise *job, Tensor *output) {
+    Gpu *gpu = output->gpu;
+    for (int i = 0; i < job->n_operands; i++)
+        gpu = gpu ?: job->operands[i].tensor->gpu;
+    if (G_LIKELY(!gpu))
+        return false;
+    MapOperand operands[1 + ELEMENTWISE_MAX_OPERANDS] = {{output, MAP_WRITE, job->writes}};
+    for (int i = 0; i < job->n_operands; i++)
+        operands[1 + i] =
+            (MapOperand){job->operands[i].tensor, MAP_READ, job->operands[i].read_as, job->operands[i].shape};
+    if (job->statement)
+        gpu_map(gpu, job->statement, operands, 1 + job->n_operands);
+    else
+        launch_decline("compute this function");
+    return true;
+}
+
 void elementwise_run(const Elementwise *job, Tensor *output) {
-    if (output->count == 0 || run_at_once(job, output))
+    if (output->count == 0 || run_on_gpu(job, output) || run_at_once(job, output))
         return;
     Walk walk;
     walk.job = job;

@@ -19,7 +19,8 @@ typedef struct Elementwise {
     void (*function)(void *context, void *out, const void *const *in, int64_t count);
     void *context;
     DType writes;
-    double nanoseconds; /* For one element. 0 keeps the function on the calling thread. */
+    double nanoseconds;    /* For one element. 0 keeps the function on the calling thread. */
+    const char *statement; /* For a GPU: sets v0 from the operands, v1 on. See kernels/gpu/map.h. */
 } Elementwise;
 
 static inline Operand operand_as(const Tensor *tensor, DType read_as) {

@@ -1,5 +1,7 @@
 #include "kernels/math/formula-op.h"
 
+#include "kernels/gpu/call.h"
+#include "kernels/gpu/statement.h"
 #include "kernels/parallel.h"
 
 static bool divides(Formula formula) {
@@ -13,6 +15,13 @@ static DType type_to_read(Formula formula, DType dtype) {
     if (dtype == DT_COMPLEX64 && formula_is_arithmetic(formula) && formula != FORMULA_POW)
         return dtype;
     return formula == FORMULA_COMPLEX ? DT_COMPLEX128 : elements_working_type(dtype);
+}
+
+static void write_statement(FormulaKernel *kernel, int n_inputs) {
+    g_autoptr(GString) expression = g_string_new(NULL);
+    statement_formula(expression, kernel->rule.formula, kernel->reads, (int[]){1, MIN(2, n_inputs), n_inputs},
+                      kernel->parameter);
+    g_snprintf(kernel->statement, sizeof kernel->statement, "v0 = %s;", expression->str);
 }
 
 int formula_init(const OpNode *node, void *state, Status *status) {
@@ -31,6 +40,8 @@ int formula_init(const OpNode *node, void *state, Status *status) {
         .checks_operand = dtype_in(input, TYPES_INTEGER) && (divides(rule->formula) || rule->formula == FORMULA_POW),
         .converts = reads != input || writes != output,
     };
+    if (node->share && op_node_suits_gpu(node))
+        write_statement(state, node->n_inputs);
     return 0;
 }
 
@@ -40,8 +51,12 @@ static void apply_formula(void *context, void *out, const void *const *in, int64
 }
 
 Elementwise formula_job(FormulaKernel *kernel, const Call *call) {
-    Elementwise job = {call->n_in, .function = apply_formula, .context = kernel, .writes = kernel->writes,
-                       .nanoseconds = kernel->nanoseconds};
+    Elementwise job = {call->n_in,
+                       .function = apply_formula,
+                       .context = kernel,
+                       .writes = kernel->writes,
+                       .nanoseconds = kernel->nanoseconds,
+                       .statement = kernel->statement};
     for (int i = 0; i < call->n_in; i++)
         job.operands[i] = operand_as(call->in[i], kernel->reads);
     return job;
@@ -107,7 +122,8 @@ int formula_cpu(Call *call) {
     /* Most calls are small and need neither tiles nor threads. */
     const Tensor *full = x->shape.rank == 0 ? y : x;
     bool has_scalar = x->shape.rank == 0 || y->shape.rank == 0;
-    if (!kernel->converts && (same_shapes || (has_scalar && full->count <= elements_per_tile(kernel->reads))) &&
+    if (!kernel->converts && !call->gpu &&
+        (same_shapes || (has_scalar && full->count <= elements_per_tile(kernel->reads))) &&
         parallel_threads((double)full->count * kernel->nanoseconds) == 1)
         return apply_at_once(call, kernel, x, y, full);
     Elementwise job = formula_job(kernel, call);

@@ -20,13 +20,15 @@ typedef struct FormulaKernel {
     double nanoseconds;
     bool checks_operand; /* Some values of the second operand are errors. */
     bool converts;
+    char statement[96]; /* If its node is on a GPU. */
 } FormulaKernel;
 
 #define FORMULA_RULE(name, ...) \
     .variant = &(const FormulaRule) { \
         FORMULA_##name, __VA_ARGS__ \
     }
-#define FORMULA_OP(...) FORMULA_RULE(__VA_ARGS__), OP_STATE(FormulaKernel, formula_init), .cpu = formula_cpu
+#define FORMULA_OP(...) \
+    FORMULA_RULE(__VA_ARGS__), OP_STATE(FormulaKernel, formula_init), .cpu = formula_cpu, .gpu = GPU_ELEMENTWISE
 
 #define TYPES_INEXACT (TYPES_FLOAT | TYPES_COMPLEX)
 

@@ -46,7 +46,7 @@ static int move_channels(Tensor **slot, bool to_last, Status *status) {
         order[i] = to_last ? (i == rank - 1 ? 1 : i + 1) : (i == 1 ? rank - 1 : i - 1);
         shape.dims[i] = (*slot)->shape.dims[order[i]];
     }
-    Tensor *moved = tensor_new((*slot)->dtype, &shape, status);
+    Tensor *moved = tensor_new_on((*slot)->gpu, (*slot)->dtype, &shape, status);
     if (!moved)
         return -1;
     Region region;
@@ -68,6 +68,9 @@ static void inputs_clear(Inputs *inputs) {
 }
 
 int adapter_run(const Adapter *adapter, Call *call, int (*kernel)(Call *call)) {
+    Adapter only_moves = {.move_inputs = adapter->move_inputs, .move_outputs = adapter->move_outputs};
+    if (call->gpu)
+        adapter = &only_moves;
     if (!(adapter->convert_inputs | adapter->convert_outputs | adapter->move_inputs | adapter->move_outputs))
         return kernel(call);
 
@@ -105,7 +108,8 @@ Tensor *tensor_broadcast(Tensor *tensor, const Shape *shape, Status *status) {
         return tensor_ref(tensor);
     Region region;
     region_init(&region, tensor);
-    Tensor *result = region_broadcast(&region, shape, status) < 0 ? NULL : tensor_new(tensor->dtype, shape, status);
+    Tensor *result =
+        region_broadcast(&region, shape, status) < 0 ? NULL : tensor_new_on(tensor->gpu, tensor->dtype, shape, status);
     if (result)
         region_pack(result, &region);
     return result;

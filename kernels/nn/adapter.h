@@ -1,5 +1,6 @@
 /* Lets a kernel be written for few types and one layout. The adapter converts the chosen inputs to the type that the
- * kernel computes in, moves their channels last, and undoes both for the chosen outputs. */
+ * kernel computes in, moves their channels last, and undoes both for the chosen outputs. A GPU takes all float types as
+ * they are. */
 #pragma once
 
 #include "kernels/kernel.h"

@@ -1,7 +1,7 @@
 #include "kernels/nn/softmax.h"
 
-#include <string.h>
-
+#include "kernels/array/region.h"
+#include "kernels/gpu/reduce.h"
 #include "kernels/math/elements.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
@@ -16,16 +16,26 @@ static int softmax_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
-static int run(Softmax *softmax, Tensor *result) {
+/* `labels` and `losses` are NULL unless it is a loss. */
+static int run(SoftmaxKind kind, const Tensor *logits, const Tensor *labels, Tensor *result, Tensor *losses) {
     if (!result)
         return -1;
     if (result->count == 0)
         return 0;
-    softmax->result = result->data;
-    softmax->classes = result->shape.dims[result->shape.rank - 1];
+    if (result->gpu) {
+        gpu_softmax(kind, logits, labels, result, losses);
+        return 0;
+    }
+    Softmax softmax = {kind,
+                       result->shape.dims[result->shape.rank - 1],
+                       logits->data,
+                       labels ? labels->data : NULL,
+                       labels,
+                       result->data,
+                       losses ? losses->data : NULL};
     const SoftmaxLoops *loops = &ISA_PICK(softmax_loops);
-    parallel_for(result->count / softmax->classes, 15 + (double)softmax->classes,
-                 result->dtype == DT_FLOAT ? loops->for_float : loops->for_double, softmax);
+    parallel_for(result->count / softmax.classes, 15 + (double)softmax.classes,
+                 result->dtype == DT_FLOAT ? loops->for_float : loops->for_double, &softmax);
     return 0;
 }
 
@@ -33,18 +43,18 @@ static int normalise(Call *call) {
     const Tensor *logits = call->in[0];
     if (logits->shape.rank == 0)
         return call_invalid(call, "logits must have >= 1 dimension, but is a scalar");
-    Softmax softmax = {kind_of(call->kernel->op), .logits = logits->data};
-    return run(&softmax, call_output_in_place(call, 0, &logits->shape, softmax.kind == SOFTMAX));
+    SoftmaxKind kind = kind_of(call->kernel->op);
+    return run(kind, logits, NULL, call_output_in_place(call, 0, &logits->shape, kind == SOFTMAX), NULL);
 }
 
-static int run_loss(Call *call, Softmax *softmax, const Shape *shape) {
+static int run_loss(Call *call, const Tensor *logits, const Tensor *labels) {
+    const Shape *shape = &logits->shape;
     Tensor *losses = call_output(call, 0, SHAPE(shape->dims[0]));
     if (!losses)
         return -1;
     if (shape->dims[1] == 0)
-        memset(losses->data, 0, tensor_bytes(losses));
-    softmax->losses = losses->data;
-    return run(softmax, call_output(call, 1, shape));
+        tensor_fill(losses, NULL);
+    return run(kind_of(call->kernel->op), logits, labels, call_output(call, 1, shape), losses);
 }
 
 static int dense_loss(Call *call) {
@@ -61,8 +71,7 @@ static int dense_loss(Call *call) {
     if (!(all_logits = tensor_broadcast(call->in[0], &shape, call->status)) ||
         !(all_labels = tensor_broadcast(call->in[1], &shape, call->status)))
         return status_prefix(call->status, "logits and labels must be broadcastable");
-    Softmax softmax = {SOFTMAX_DENSE_LOSS, .logits = all_logits->data, .dense_labels = all_labels->data};
-    return run_loss(call, &softmax, &shape);
+    return run_loss(call, all_logits, all_labels);
 }
 
 static int sparse_loss(Call *call) {
@@ -81,8 +90,7 @@ static int sparse_loss(Call *call) {
         if (tensor_index(labels, i) < 0 || tensor_index(labels, i) >= classes)
             return call_invalid(call, "Received a label value of %" PRId64 ", outside the valid range [0, %" PRId64 ")",
                                 tensor_index(labels, i), classes);
-    return run_loss(call, &(Softmax){SOFTMAX_SPARSE_LOSS, .logits = logits->data, .sparse_labels = labels},
-                    &logits->shape);
+    return run_loss(call, logits, labels);
 }
 
 static int softmax_cpu(Call *call) {
@@ -94,7 +102,8 @@ static int softmax_cpu(Call *call) {
 }
 
 #define KIND(kind) \
-    .types = TYPES_FLOAT, .variant = &(const SoftmaxKind){kind}, OP_STATE(Adapter, softmax_init), .cpu = softmax_cpu
+    .types = TYPES_FLOAT, .variant = &(const SoftmaxKind){kind}, OP_STATE(Adapter, softmax_init), .cpu = softmax_cpu, \
+    .gpu = GPU_COMPUTES
 
 OP_TABLE({"Softmax", "logits: T -> softmax: T", KIND(SOFTMAX)},
          {"LogSoftmax", "logits: T -> logsoftmax: T", KIND(SOFTMAX_LOG)},

@@ -8,5 +8,6 @@ kernel_sources += \
 	kernels/random/rejection.c kernels/random/rejection.h \
 	kernels/random/sampler.h \
 	kernels/random/stream.c \
-	kernels/random/stream.h
+	kernels/random/stream.h \
+	kernels/random/values.h
 loop_sources += kernels/random/stream-loops.c

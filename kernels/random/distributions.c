@@ -3,11 +3,10 @@
 #include <math.h>
 
 #include "kernels/array/access.h"
+#include "kernels/gpu/random.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 #include "kernels/random/sampler.h"
-
-typedef enum Distribution { UNIFORM, NORMAL, TRUNCATED_NORMAL, BOUNDED_INTEGER, FULL_INTEGER } Distribution;
 
 typedef struct Form {
     Distribution distribution;
@@ -78,7 +77,7 @@ static void plain_groups(const Draw *draw, int64_t first, int64_t groups, Values
     uint32_t words[4 * TILE_GROUPS];
     loops->blocks(stream_skip(draw->stream, first), 1, words, groups);
     if (draw->distribution == UNIFORM && !draw->wide)
-        loops->uniform_floats(words, dtype == DT_HALF ? 10 : dtype == DT_BFLOAT16 ? 7 : 23, values->floats, 4 * groups);
+        loops->uniform_floats(words, uniform_bits(dtype), values->floats, 4 * groups);
     else if (draw->distribution == UNIFORM)
         for (int64_t i = 0; i < 2 * groups; i++)
             values->doubles[i] = uniform_double(words + 2 * i);
@@ -136,11 +135,15 @@ static int draw_cpu(Call *call) {
     TRY(call_stream(call, form->source, form->source != SOURCE_VARIABLE, draw.out->count * STREAM_BLOCKS_PER_VALUE,
                     &draw.stream));
     bool normal = form->distribution == NORMAL || form->distribution == TRUNCATED_NORMAL;
-    parallel_for((draw.out->count + draw.group_size - 1) / draw.group_size, normal ? 40 : 3, draw_groups, &draw);
+    if (draw.out->gpu)
+        gpu_draw(form->distribution, draw.stream, draw.out);
+    else
+        parallel_for((draw.out->count + draw.group_size - 1) / draw.group_size, normal ? 40 : 3, draw_groups, &draw);
     return 0;
 }
 
-#define DRAWS(distribution, source) .variant = &(const Form){distribution, SOURCE_##source}, .cpu = draw_cpu
+#define DRAWS(distribution, source) \
+    .variant = &(const Form){distribution, SOURCE_##source}, .cpu = draw_cpu, .gpu = GPU_CREATES
 #define STATEFUL(distribution) "shape: T -> output: dtype", "T: index; " GENERATOR, DRAWS(distribution, ATTRIBUTES)
 #define SEEDED(distribution) \
     "shape: T, seed: Tseed -> output: dtype", "dtype: type = float; T: index = int32; Tseed: index = int64", \

@@ -46,18 +46,3 @@ static inline uint64_t sampler_below(Sampler *sampler, uint64_t limit, bool wide
     } while (bits < unfair);
     return bits % limit;
 }
-
-/* Box-Muller. These use the C library's scalar functions, as TensorFlow does: vector ones round differently. */
-static inline void normal_floats(const uint32_t words[2], float pair[2]) {
-    float radius = sqrtf(-2 * logf(MAX(uniform_float(words[0]), 1e-7F))), sine, cosine;
-    sincosf((float)(2 * M_PI * uniform_float(words[1])), &sine, &cosine);
-    pair[0] = sine * radius;
-    pair[1] = cosine * radius;
-}
-
-static inline void normal_doubles(const uint32_t words[4], double pair[2]) {
-    double radius = sqrt(-2 * log(MAX(uniform_double(words), 1e-7))), sine, cosine;
-    sincos(2 * M_PI * uniform_double(words + 2), &sine, &cosine);
-    pair[0] = sine * radius;
-    pair[1] = cosine * radius;
-}

@@ -1,18 +1,15 @@
 /* Philox4x32-10, used as TensorFlow uses it, so that a seed gives the same numbers. */
 #pragma once
 
-#include "kernels/half.h"
 #include "kernels/isa.h"
 #include "kernels/kernel.h"
+#include "kernels/random/values.h"
 
 /* A position in a sequence of blocks of four random words. */
 typedef struct Stream {
     unsigned __int128 counter;
     uint64_t key;
 } Stream;
-
-/* A stateful op moves on by this many blocks for each value, however few it uses. */
-#define STREAM_BLOCKS_PER_VALUE 256
 
 static inline Stream stream_skip(Stream stream, uint64_t blocks) {
     return (Stream){stream.counter + blocks, stream.key};
@@ -27,12 +24,9 @@ typedef struct StreamLoops {
 
 ISA_DECLARE(StreamLoops, stream_loops);
 
-static inline float uniform_float(uint32_t word) {
-    return float_from_bits(0x3f800000 | (word & 0x7fffff)) - 1;
-}
-
-static inline double uniform_double(const uint32_t words[2]) {
-    return (double)((int64_t)(words[0] & 0xfffff) << 32 | words[1]) * 0x1p-52;
+/* How many bits of a word make a uniform value of a type narrower than double. */
+static inline int uniform_bits(DType dtype) {
+    return dtype == DT_HALF ? 10 : dtype == DT_BFLOAT16 ? 7 : 23;
 }
 
 /* Where an op's numbers come from. */

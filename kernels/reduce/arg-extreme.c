@@ -1,4 +1,5 @@
 /* ArgMax and ArgMin. Of equal elements the first wins, and NaN loses to every number. */
+#include "kernels/gpu/reduce.h"
 #include "kernels/parallel.h"
 #include "kernels/reduce/fold.h"
 #include "kernels/reduce/keys.h"
@@ -56,9 +57,14 @@ static int arg_extreme_cpu(Call *call) {
         return -1;
     if (output->count == 0)
         return 0;
+    bool lowest = *(const bool *)call->kernel->op->variant;
+    if (input->gpu) {
+        gpu_arg_extreme(input, axis, lowest, output);
+        return 0;
+    }
 
     int64_t inner = shape_product(&shape, axis, shape.rank), strips = (inner + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE;
-    Search search = {input, *(const bool *)call->kernel->op->variant, length, inner, strips, winners};
+    Search search = {input, lowest, length, inner, strips, winners};
     parallel_for(output->count / inner * strips, 0.5 * (double)(length * MIN(inner, KEYS_AT_ONCE)), search_strips,
                  &search);
     fold_store(output, DT_INT64, winners);
@@ -67,6 +73,7 @@ static int arg_extreme_cpu(Call *call) {
 
 #define ARG_EXTREME(lowest) \
     "input: T, dimension: Tidx -> output: output_type", "Tidx: type = int32; output_type: type = int64", \
-        .types = TYPES_REAL | TYPE(DT_BOOL), .variant = &(const bool){lowest}, .cpu = arg_extreme_cpu
+        .types = TYPES_REAL | TYPE(DT_BOOL), .variant = &(const bool){lowest}, .cpu = arg_extreme_cpu, \
+        .gpu = GPU_COMPUTES
 
 OP_TABLE({"ArgMax", ARG_EXTREME(false)}, {"ArgMin", ARG_EXTREME(true)});

@@ -113,9 +113,7 @@ static void run_pass(Pass *pass) {
                  pass->fold_rows ? fold_along_rows : fold_down_columns, pass);
 }
 
-/* Joins neighbours that are both folded or both kept, and drops axes of length 1.
- * `merged` starts empty. Returns which of its axes are folded. */
-static unsigned merge_axes(const Shape *shape, unsigned axes, Shape *merged) {
+unsigned fold_merge_axes(const Shape *shape, unsigned axes, Shape *merged) {
     unsigned folded = 0;
     for (int i = 0; i < shape->rank; i++) {
         unsigned bit = axes >> i & 1;
@@ -133,16 +131,20 @@ static unsigned merge_axes(const Shape *shape, unsigned axes, Shape *merged) {
     return 1;
 }
 
+int fold_next_axis(const Shape *shape, unsigned folded) {
+    int axis = __builtin_ctz(folded);
+    for (int i = axis + 1; i < shape->rank; i++)
+        if ((folded >> i & 1) && shape->dims[i] > shape->dims[axis])
+            axis = i;
+    return axis;
+}
+
 int fold_axes(Call *call, const AxesFold *how, const Tensor *input, void *out) {
     Shape shape = {0};
-    unsigned folded = merge_axes(&input->shape, how->axes, &shape);
+    unsigned folded = fold_merge_axes(&input->shape, how->axes, &shape);
     Pass pass = {how->fold, how->squares, input->dtype, how->working, input->data};
     while (folded) {
-        /* The longest axis first leaves the least for the later passes. */
-        int axis = __builtin_ctz(folded);
-        for (int i = axis + 1; i < shape.rank; i++)
-            if ((folded >> i & 1) && shape.dims[i] > shape.dims[axis])
-                axis = i;
+        int axis = fold_next_axis(&shape, folded);
         plan_pass(&pass, &shape, axis);
         shape.dims[axis] = pass.chunks;
         if (pass.chunks == 1)

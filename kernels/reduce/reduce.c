@@ -1,6 +1,7 @@
 /* The ops that fold whole axes. */
 #include <math.h>
 
+#include "kernels/gpu/reduce.h"
 #include "kernels/reduce/fold-axes.h"
 
 typedef enum Finish { FINISH_NONE, FINISH_MEAN, FINISH_ROOT, FINISH_HALVE } Finish;
@@ -16,7 +17,7 @@ typedef struct Reducer {
     .variant = &(const Reducer) { \
         __VA_ARGS__ \
     }
-#define REDUCE_OP(...) REDUCER(__VA_ARGS__), OP_STATE(bool, reduce_init), .cpu = reduce_cpu
+#define REDUCE_OP(...) REDUCER(__VA_ARGS__), OP_STATE(bool, reduce_init), .cpu = reduce_cpu, .gpu = GPU_COMPUTES
 
 static void take_roots(DType dtype, void *data, int64_t count) {
     if (!dtype_in(dtype, TYPES_INTEGER)) {
@@ -49,9 +50,14 @@ static int reduce(Call *call, unsigned axes, bool keep_dims) {
     if (reducer->finish == FINISH_MEAN && how.working == DT_INT32)
         how.working = DT_INT64; /* The sum may overflow although the mean cannot. */
 
-    Tensor *output = call_output(call, 0, &shape);
+    Tensor *output = call->out[0] = tensor_new_on(input->count ? call->gpu : NULL, input->dtype, &shape, call->status);
     if (!output)
         return -1;
+    double divisor = reducer->finish == FINISH_MEAN ? (double)terms : reducer->finish == FINISH_HALVE ? 2 : 1;
+    if (output->gpu) {
+        gpu_fold(&how, input, divisor, reducer->finish == FINISH_ROOT, output);
+        return 0;
+    }
     if (input->count == 0) {
         fold_fill_identity(how.fold, false, output->dtype, output->data, output->count);
         if (reducer->finish == FINISH_MEAN && dtype_in(output->dtype, TYPES_FLOAT)) /* 0 / 0 */
@@ -65,7 +71,7 @@ static int reduce(Call *call, unsigned axes, bool keep_dims) {
     if (reducer->finish == FINISH_ROOT)
         take_roots(how.working, result, output->count);
     else if (reducer->finish != FINISH_NONE)
-        fold_divide(how.working, result, output->count, reducer->finish == FINISH_MEAN ? (double)terms : 2);
+        fold_divide(how.working, result, output->count, divisor);
     fold_store(output, how.working, result);
     return 0;
 }
@@ -119,8 +125,8 @@ OP_TABLE(
     {"Max", REDUCTION("T"), .types = TYPES_REAL, REDUCE_OP(FORMULA_MAX)},
     {"All", REDUCTION("bool"), REDUCE_OP(FORMULA_MIN)},
     {"Any", REDUCTION("bool"), REDUCE_OP(FORMULA_MAX)},
-    {"L2Loss", "t: T -> output: T", .types = TYPES_FLOAT, REDUCER(FORMULA_ADD, FINISH_HALVE), .cpu = l2_loss_cpu},
+    {"L2Loss", "t: T -> output: T", .types = TYPES_FLOAT, REDUCER(FORMULA_ADD, FINISH_HALVE), .cpu = l2_loss_cpu, .gpu = GPU_COMPUTES},
     {"BiasAddGrad", "out_backprop: T -> output: T", "data_format: string = 'NHWC'", .types = TYPES_NUMBER,
-     REDUCER(FORMULA_ADD), OP_STATE(bool, bias_add_grad_init), .cpu = bias_add_grad_cpu},
+     REDUCER(FORMULA_ADD), OP_STATE(bool, bias_add_grad_init), .cpu = bias_add_grad_cpu, .gpu = GPU_COMPUTES},
 );
 /* clang-format on */

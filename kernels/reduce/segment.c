@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/array/region.h"
+#include "kernels/gpu/map.h"
 #include "kernels/reduce/fold-segments.h"
 
 typedef enum Divisor { BY_NOTHING, BY_SIZE, BY_ROOT_OF_SIZE } Divisor;
@@ -77,6 +79,35 @@ static int divide_rows(Call *call, const SegmentFold *job, void *data, int64_t r
     return 0;
 }
 
+/* The same for a tensor on a GPU, into another or itself. */
+static int divide_rows_on_gpu(Call *call, const SegmentFold *job, Tensor *to, const Tensor *from, const int64_t *ids) {
+    const SegmentRule *rule = call->kernel->op->variant;
+    int64_t rows = from->shape.dims[0];
+    const int64_t *sizes = segment_sizes(call, ids, job->count, rows);
+    _cleanup_(tensor_unrefp) Tensor *divisors = sizes ? tensor_new(DT_DOUBLE, SHAPE(rows, 1), call->status) : NULL;
+    if (!divisors)
+        return -1;
+    for (int64_t row = 0; row < rows; row++) {
+        double size = (double)MAX(sizes[row], 1);
+        ((double *)divisors->data)[row] = rule->divisor == BY_SIZE ? size : sqrt(size);
+    }
+    const Shape *matrix = SHAPE(rows, job->width);
+    MAP(to->gpu, "v0 = v1 / v2;", {to, MAP_WRITE, .shape = matrix}, {from, MAP_READ, .shape = matrix},
+        {divisors, MAP_READ, job->dtype});
+    return 0;
+}
+
+/* Output 0 is on a GPU. */
+static void fold_on_gpu(Call *call, const SegmentFold *job, const Tensor *data) {
+    Tensor *output = call->out[0];
+    Tile identity;
+    fold_fill_identity(job->fold, true, output->dtype, &identity, 1);
+    tensor_fill(output, &identity);
+    g_autofree char *statement = statement_combine(job->fold, output->dtype);
+    gpu_map_rows(output->gpu, statement, (MapOperand[]){{output, MAP_UPDATE}, {data, MAP_READ}}, 2,
+                 &(RowList){job->targets, job->sources, job->count, job->width});
+}
+
 /* Allocates output 0, with rows shaped like the axes of input 0 from `first_axis` on, and completes the job. */
 static int prepare(Call *call, SegmentFold *job, int first_axis) {
     const Tensor *data = call->in[0];
@@ -85,8 +116,10 @@ static int prepare(Call *call, SegmentFold *job, int first_axis) {
     job->fold = ((const SegmentRule *)call->kernel->op->variant)->fold;
     job->dtype = elements_working_type(data->dtype);
     job->width = shape_product(&shape, 1, shape.rank);
-    if (!call_output(call, 0, &shape) || !(job->in = fold_input(call, data, job->dtype)) ||
-        !(job->out = fold_buffer(call, call->out[0], job->dtype)))
+    if (!call_output(call, 0, &shape))
+        return -1;
+    if (!data->gpu &&
+        (!(job->in = fold_input(call, data, job->dtype)) || !(job->out = fold_buffer(call, call->out[0], job->dtype))))
         return -1;
     return 0;
 }
@@ -106,6 +139,10 @@ static int unsorted_segment_cpu(Call *call) {
                                 shape_format_position(ids_shape, ids_shape->rank, i).text, job.targets[i],
                                 job.out_rows);
     TRY(prepare(call, &job, ids_shape->rank));
+    if (call->out[0]->gpu) {
+        fold_on_gpu(call, &job, call->in[0]);
+        return 0;
+    }
 
     /* An empty segment gets the furthest value of the output's own type, not of the working type. */
     Tensor *output = call->out[0];
@@ -123,6 +160,10 @@ static int fold_sorted(Call *call, SegmentFold *job) {
     Tensor *output = call->out[0];
     if (output->count == 0)
         return 0;
+    if (output->gpu) {
+        fold_on_gpu(call, job, call->in[0]);
+        return rule->divisor == BY_NOTHING ? 0 : divide_rows_on_gpu(call, job, output, output, job->targets);
+    }
     /* The minimum or maximum of an empty segment is 0. */
     bool orders = job->fold == FORMULA_MIN || job->fold == FORMULA_MAX;
     fold_fill_identity(orders ? FORMULA_ADD : job->fold, false, job->dtype, job->out, output->count);
@@ -196,6 +237,17 @@ static int compact_targets(Call *call, SegmentFold *job) {
     return 0;
 }
 
+static int spread_on_gpu(Call *call, const SegmentFold *job) {
+    Tensor *gradient = call->in[0];
+    bool divides = ((const SegmentRule *)call->kernel->op->variant)->divisor != BY_NOTHING && gradient->count > 0;
+    _cleanup_(tensor_unrefp) Tensor *shares =
+        divides ? tensor_new_on(gradient->gpu, gradient->dtype, &gradient->shape, call->status) : tensor_ref(gradient);
+    if (!shares || (divides && divide_rows_on_gpu(call, job, shares, gradient, job->sources) < 0))
+        return -1;
+    fold_on_gpu(call, job, shares);
+    return 0;
+}
+
 /* The forward op with the roles of the indices and the ids swapped. */
 static int sparse_segment_grad_cpu(Call *call) {
     const SegmentRule *rule = call->kernel->op->variant;
@@ -209,6 +261,8 @@ static int sparse_segment_grad_cpu(Call *call) {
     if (call->n_out > 1)
         TRY(compact_targets(call, &job));
     TRY(prepare(call, &job, 1));
+    if (gradient->gpu)
+        return spread_on_gpu(call, &job);
     if (rule->divisor != BY_NOTHING && gradient->count > 0) {
         void *shares = call_scratch(call, gradient->count, dtype_size(job.dtype));
         if (!shares)
@@ -228,17 +282,17 @@ static int sparse_segment_grad_cpu(Call *call) {
 #define SPARSE_TYPES "Tidx: index = int32; Tsegmentids: index = int32"
 
 #define UNSORTED "data: T, segment_ids: Tindices, num_segments: Tnumsegments -> output: T", \
-    "Tnumsegments: index = int32", .cpu = unsorted_segment_cpu
+    "Tnumsegments: index = int32", .cpu = unsorted_segment_cpu, .gpu = GPU_COMPUTES
 #define SORTED "data: T, segment_ids: Tindices -> output: T", "Tindices: index", .cpu = segment_cpu
 #define SPARSE "data: T, " SPARSE_LIST " -> output: T", SPARSE_TYPES "; sparse_gradient: bool = false", \
-    .cpu = sparse_segment_cpu
+    .cpu = sparse_segment_cpu, .gpu = GPU_COMPUTES
 #define SPARSE_COUNTED "data: T, " SPARSE_LIST ", num_segments: Tnumsegments -> output: T", \
-    SPARSE_TYPES "; Tnumsegments: index = int32; sparse_gradient: bool = false", .cpu = sparse_segment_cpu
+    SPARSE_TYPES "; Tnumsegments: index = int32; sparse_gradient: bool = false", .cpu = sparse_segment_cpu, .gpu = GPU_COMPUTES
 #define GRADIENT "grad: T, " SPARSE_LIST ", output_dim0: int32 -> output: T", SPARSE_TYPES, .types = TYPES_FLOAT, \
-    .cpu = sparse_segment_grad_cpu
+    .cpu = sparse_segment_grad_cpu, .gpu = GPU_COMPUTES
 #define COMPACT_GRADIENT \
     "grad: T, " SPARSE_LIST ", dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx", SPARSE_TYPES, \
-    .types = TYPES_FLOAT, .cpu = sparse_segment_grad_cpu
+    .types = TYPES_FLOAT, .cpu = sparse_segment_grad_cpu, .gpu = GPU_COMPUTES
 
 OP_TABLE(
     {"UnsortedSegmentSum", UNSORTED, .types = TYPES_NUMBER, RULE(FORMULA_ADD)},
@@ -246,9 +300,9 @@ OP_TABLE(
     {"UnsortedSegmentMin", UNSORTED, .types = TYPES_REAL, RULE(FORMULA_MIN)},
     {"UnsortedSegmentMax", UNSORTED, .types = TYPES_REAL, RULE(FORMULA_MAX)},
 
-    {"SegmentSum", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_ADD)},
-    {"SegmentMean", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_ADD, BY_SIZE)},
-    {"SegmentProd", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_MUL)},
+    {"SegmentSum", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_ADD), .gpu = GPU_COMPUTES},
+    {"SegmentMean", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_ADD, BY_SIZE), .gpu = GPU_COMPUTES},
+    {"SegmentProd", SORTED, .types = TYPES_NUMBER, RULE(FORMULA_MUL), .gpu = GPU_COMPUTES},
     {"SegmentMin", SORTED, .types = TYPES_REAL, RULE(FORMULA_MIN)},
     {"SegmentMax", SORTED, .types = TYPES_REAL, RULE(FORMULA_MAX)},
 

@@ -120,7 +120,7 @@ static int assign_cpu(Call *call) {
 
 static Tensor *read_input(Call *call, int index, DType dtype) {
     _unref_ Variable *variable = call_variable(call, index, NULL);
-    return variable ? variable_read(variable, dtype, call->status) : NULL;
+    return variable ? variable_value(variable, dtype, call->status) : NULL;
 }
 
 static int read_cpu(Call *call) {
@@ -200,28 +200,31 @@ static int disable_copy_on_read_cpu(Call *call) {
 #define SHARING "container: string = ''; shared_name: string = ''"
 
 OP_TABLE(
-    {"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
-    {"VariableV2", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu},
+    {"Variable", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu, .gpu = GPU_PASSES},
+    {"VariableV2", "-> ref: ref dtype", "shape: shape;" SHARING, NAMED, .cpu = variable_cpu, .gpu = GPU_PASSES},
     {"VarHandleOp", "-> resource: resource",
      "debug_name: string = ''; dtype: type; shape: shape; allowed_devices: list(string) = [];" SHARING,
-     .flags = OP_STATEFUL, OP_STATE(Named, var_handle_init), .destroy = named_destroy, .cpu = var_handle_cpu},
+     .flags = OP_STATEFUL, OP_STATE(Named, var_handle_init), .destroy = named_destroy, .cpu = var_handle_cpu,
+     .gpu = GPU_PASSES},
     {"TemporaryVariable", "-> ref: ref dtype", "shape: shape; var_name: string = ''", TEMPORARY, .cpu = temporary_cpu},
     {"DestroyTemporaryVariable", "ref: ref T -> value: T", "var_name: string", TEMPORARY, .cpu = destroy_temporary_cpu},
     {"Assign", "ref: ref T, value: T -> output_ref: ref T", "validate_shape: bool = true; use_locking: bool = true",
-     .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, assign_init), .cpu = assign_cpu},
+     .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, assign_init), .cpu = assign_cpu, .gpu = GPU_ELEMENTWISE},
     {"AssignVariableOp", "resource: resource, value: dtype ->", "validate_shape: bool = false",
-     .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, assign_init), .cpu = assign_cpu},
-    {"ReadVariableOp", "resource: resource -> value: dtype", .flags = OP_STATEFUL, .cpu = read_cpu},
-    {"_ReadVariablesOp", "resources: N * resource -> values: dtypes[]", .flags = OP_STATEFUL, .cpu = read_cpu},
-    {"IsVariableInitialized", "ref: ref dtype -> is_initialized: bool", .flags = OP_STATEFUL,
-     .cpu = is_initialized_cpu},
+     .flags = OP_STATEFUL | OP_WRITES, OP_STATE(bool, assign_init), .cpu = assign_cpu, .gpu = GPU_ELEMENTWISE},
+    {"ReadVariableOp", "resource: resource -> value: dtype", .flags = OP_STATEFUL, .cpu = read_cpu, .gpu = GPU_PASSES},
+    {"_ReadVariablesOp", "resources: N * resource -> values: dtypes[]", .flags = OP_STATEFUL, .cpu = read_cpu,
+     .gpu = GPU_PASSES},
+    {"IsVariableInitialized", "ref: ref dtype -> is_initialized: bool", .flags = OP_STATEFUL, .cpu = is_initialized_cpu,
+     .gpu = GPU_PASSES},
     {"VarIsInitializedOp", "resource: resource -> is_initialized: bool", .flags = OP_STATEFUL,
-     .cpu = is_initialized_cpu},
+     .cpu = is_initialized_cpu, .gpu = GPU_PASSES},
     {"VariableShape", "input: resource -> output: out_type", "out_type: index = int32", .flags = OP_STATEFUL,
-     .cpu = variable_shape_cpu},
+     .cpu = variable_shape_cpu, .gpu = GPU_PASSES},
     {"DestroyResourceOp", "resource: resource ->", "ignore_lookup_error: bool = true", .flags = OP_STATEFUL | OP_WRITES,
-     OP_STATE(bool, destroy_init), .cpu = destroy_cpu},
-    {"DisableCopyOnRead", "resource: resource ->", .flags = OP_STATEFUL, .cpu = disable_copy_on_read_cpu},
+     OP_STATE(bool, destroy_init), .cpu = destroy_cpu, .gpu = GPU_PASSES},
+    {"DisableCopyOnRead", "resource: resource ->", .flags = OP_STATEFUL, .cpu = disable_copy_on_read_cpu,
+     .gpu = GPU_PASSES},
     {"CountUpTo", "ref: ref T -> output: T", "limit: int", TYPES_INDEX, OP_STATEFUL | OP_WRITES,
      OP_STATE(int64_t, count_up_init), .cpu = count_up_cpu},
     {"ResourceCountUpTo", "resource: resource -> output: T", "limit: int", TYPES_INDEX, OP_STATEFUL | OP_WRITES,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/gpu/transfer.h"
+
 static void variable_clear(Resource *resource) {
     tensor_unref(g_steal_pointer(&((Variable *)resource)->value));
 }
@@ -57,11 +59,16 @@ static int check_value(const Variable *variable, DType dtype, Status *status) {
     return variable->value ? check_type(variable, dtype, status) : uninitialized(variable->resource.id.name, status);
 }
 
-Tensor *variable_read(Variable *variable, DType dtype, Status *status) {
+Tensor *variable_value(Variable *variable, DType dtype, Status *status) {
     g_rw_lock_reader_lock(&variable->resource.lock);
     Tensor *value = check_value(variable, dtype, status) < 0 ? NULL : tensor_ref(variable->value);
     g_rw_lock_reader_unlock(&variable->resource.lock);
     return value;
+}
+
+Tensor *variable_read(Variable *variable, DType dtype, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *value = variable_value(variable, dtype, status);
+    return value ? tensor_on(NULL, value, status) : NULL;
 }
 
 int variable_assign(Variable *variable, Tensor *value, bool keep_shape, Status *status) {
@@ -104,9 +111,14 @@ static int lock_all(Call *call, Variable *const *variables, int count, VariableA
     return 0;
 }
 
+static Gpu *place_for(const Call *call, DType dtype) {
+    return dtype_in(dtype, TYPES_ON_GPU) ? call->gpu : NULL;
+}
+
 /* References from the first `n_harmless` inputs of the call force no copy. */
 static Tensor *make_writable(Call *call, Variable *variable, DType dtype, int n_harmless) {
-    if (check_value(variable, dtype, call->status) < 0)
+    if (check_value(variable, dtype, call->status) < 0 ||
+        tensor_move(place_for(call, variable->dtype), &variable->value, call->status) < 0)
         return NULL;
     Tensor *value = variable->value;
     int holders = 1;
@@ -151,7 +163,11 @@ int variable_borrow(Call *call, DType dtype, VariableAccess *access) {
         return -1;
     g_rw_lock_reader_lock(&variable->resource.lock);
     *access = (VariableAccess){1, false, {variable}, {variable->value}};
-    return check_value(variable, dtype, call->status);
+    TRY(check_value(variable, dtype, call->status));
+    if (call->kernel->op->gpu == GPU_PASSES || variable->value->gpu == place_for(call, variable->dtype))
+        return 0;
+    access->values[0] = access->copy = tensor_on(place_for(call, variable->dtype), variable->value, call->status);
+    return access->copy ? 0 : -1;
 }
 
 void variable_access_end(VariableAccess *access) {
@@ -163,4 +179,5 @@ void variable_access_end(VariableAccess *access) {
         object_unref(access->variables[i]);
     }
     access->count = 0;
+    tensor_unref(g_steal_pointer(&access->copy));
 }

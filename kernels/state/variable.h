@@ -21,19 +21,23 @@ extern const ResourceKind variable_kind;
 Variable *call_variable(Call *call, int index, ResourceSetup setup);
 /* Makes output 0 a ref to what the handle resolves to, which must begin with a Variable. */
 int call_output_ref(Call *call, Handle *handle, const ResourceKind *kind, ResourceSetup setup);
-/* A new reference to the value. With `dtype` DT_INVALID any type will do. */
+/* A new reference to the value, which may be on a GPU. With `dtype` DT_INVALID any type will do. */
+Tensor *variable_value(Variable *variable, DType dtype, Status *status);
+/* The same on the host. */
 Tensor *variable_read(Variable *variable, DType dtype, Status *status);
 /* Takes a new reference to `value`. */
 int variable_assign(Variable *variable, Tensor *value, bool keep_shape, Status *status);
 
 #define VARIABLE_ACCESS_MAX 5
 
-/* Locked, initialised variables. Their values are borrowed until the end of the block. */
+/* Locked, initialised variables. Their values are where the call runs, and are borrowed until the end of the block.
+ * An update moves a variable there for good. */
 typedef struct VariableAccess {
     int count;
     bool writing;
     Variable *variables[VARIABLE_ACCESS_MAX];
     Tensor *values[VARIABLE_ACCESS_MAX];
+    Tensor *copy; /* For a reader elsewhere. */
 } VariableAccess;
 
 #define VARIABLE_ACCESS(name) _cleanup_(variable_access_end) VariableAccess name = {0}

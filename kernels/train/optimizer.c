@@ -1,5 +1,7 @@
 /* One kernel for every optimiser: ref or resource, dense or sparse. The row's signature says which input is what. */
 #include "kernels/array/rows.h"
+#include "kernels/gpu/map.h"
+#include "kernels/gpu/transfer.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 #include "kernels/state/variable.h"
@@ -52,15 +54,21 @@ static int optimizer_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
-static int read_settings(Call *call, double *settings) {
+/* Unless `all` are wanted, those on a GPU are left for it to read. */
+static int read_settings(Call *call, bool all, double *settings) {
     const Inputs *inputs = call->state;
     memcpy(settings, inputs->attributes, sizeof inputs->attributes);
     for (int i = 0; i < inputs->n_scalars; i++) {
-        const Tensor *scalar = call->in[inputs->scalars[i].input];
+        Tensor *scalar = call->in[inputs->scalars[i].input];
         Setting setting = inputs->scalars[i].setting;
         if (scalar->shape.rank > 0)
             return call_invalid(call, "%s is not a scalar: its shape is %s", setting_names[setting],
                                 SHAPE_TEXT(&scalar->shape));
+        if (scalar->gpu && !all)
+            continue;
+        _cleanup_(tensor_unrefp) Tensor *fetched = NULL;
+        if (scalar->gpu && !(scalar = fetched = tensor_on(NULL, scalar, call->status)))
+            return -1;
         if (scalar->dtype == DT_FLOAT)
             settings[setting] = *(float *)scalar->data;
         else
@@ -81,6 +89,7 @@ static int check_regularized(Call *call, const double *settings) {
 }
 
 typedef struct Update {
+    Optimizer optimizer;
     OptimizerLoop loop;
     const void *settings;
     int n_variables;
@@ -155,6 +164,41 @@ static void update_narrow_rows(const Update *update, const Rows *rows) {
     }
 }
 
+#define OPTIMIZER_NAME(name, variables) #name,
+
+/* `rows` is NULL for a dense update. */
+static void update_on_gpu(const Call *call, const Update *update, const Rows *rows) {
+    static const char *const names[] = {OPTIMIZERS(OPTIMIZER_NAME)};
+    const Inputs *inputs = call->state;
+    DType working = elements_working_type(update->gradient->dtype);
+    const char *real = device_type_name(working);
+    MapOperand operands[OPTIMIZER_MAX_VARIABLES + 1 + MAX_SCALARS];
+    int count = 0;
+    g_autoptr(GString) statement = g_string_new(NULL);
+    g_string_printf(statement, "%s s[SETTING_COUNT] = {}, x[OPTIMIZER_MAX_VARIABLES];", real);
+    for (; count < update->n_variables; count++) {
+        operands[count] = (MapOperand){update->variables[count], MAP_UPDATE};
+        g_string_append_printf(statement, " x[%d] = v%d;", count, count);
+    }
+    operands[count++] = (MapOperand){update->gradient, MAP_READ};
+    for (int i = 0; i < inputs->n_scalars; i++, count++) {
+        operands[count] = (MapOperand){call->in[inputs->scalars[i].input], MAP_READ, working};
+        g_string_append_printf(statement, " s[%d] = v%d;", inputs->scalars[i].setting, count);
+    }
+    for (int setting = 0; setting < SETTING_COUNT; setting++)
+        if (inputs->attributes[setting] != 0)
+            g_string_append_printf(statement, " s[%d] = 1;", setting);
+    g_string_append_printf(statement, " as_%s::optimizer_%s(s, x, v%d);", real, names[update->optimizer],
+                           update->n_variables);
+    for (int i = 0; i < update->n_variables; i++)
+        g_string_append_printf(statement, " v%d = x[%d];", i, i);
+    if (rows)
+        gpu_map_rows(call->gpu, statement->str, operands, count,
+                     &(RowList){rows->picked, NULL, rows->count, rows->width});
+    else
+        gpu_map(call->gpu, statement->str, operands, count);
+}
+
 static int run_update(Call *call, Update *update, const Tensor *indices) {
     Shape shape = update->variables[0]->shape;
     for (int i = 1; i < update->n_variables; i++)
@@ -162,7 +206,10 @@ static int run_update(Call *call, Update *update, const Tensor *indices) {
     double nanoseconds = 0.2 * update->n_variables;
     if (!indices) {
         TRY(check_shape(update->gradient, &shape, "The gradient", call->status));
-        parallel_for(update->gradient->count, nanoseconds, update_range, update);
+        if (call->gpu)
+            update_on_gpu(call, update, NULL);
+        else
+            parallel_for(update->gradient->count, nanoseconds, update_range, update);
         return 0;
     }
     TRY(check_min_rank(update->variables[0], 1, "var", call->status));
@@ -171,7 +218,9 @@ static int run_update(Call *call, Update *update, const Tensor *indices) {
     TRY(rows_from_indices(call, indices, &shape, 0, &rows));
     shape.dims[0] = rows.count;
     TRY(check_shape(update->gradient, &shape, "The gradient", call->status));
-    if (rows.width > 0 && rows.width < NARROW_ROW)
+    if (call->gpu)
+        update_on_gpu(call, update, &rows);
+    else if (rows.width > 0 && rows.width < NARROW_ROW)
         update_narrow_rows(update, &rows);
     else
         rows_visit(&rows, update->variables, update->n_variables, nanoseconds, update_span, update);
@@ -183,7 +232,7 @@ static int optimizer_cpu(Call *call) {
     const Tensor *gradient = call->in[inputs->gradient];
     Optimizer optimizer = *(const Optimizer *)call->kernel->op->variant;
     double settings[SETTING_COUNT];
-    TRY(read_settings(call, settings));
+    TRY(read_settings(call, optimizer == OPTIMIZER_ftrl || optimizer == OPTIMIZER_proximal_adagrad, settings));
     /* TensorFlow takes any rates for the other optimisers, dense FTRL included. */
     if ((optimizer == OPTIMIZER_ftrl && inputs->indices) || optimizer == OPTIMIZER_proximal_adagrad)
         TRY(check_regularized(call, settings));
@@ -197,15 +246,20 @@ static int optimizer_cpu(Call *call) {
     TRY(variable_update(call, variable_counts[optimizer], gradient->dtype, &access));
     const OptimizerLoops *loops = &ISA_PICK(optimizer_loops);
     bool doubles = gradient->dtype == DT_DOUBLE;
-    Update update = {(doubles ? loops->doubles : loops->floats)[optimizer], doubles ? (void *)settings : narrow,
-                     variable_counts[optimizer], access.values, gradient};
+    Update update = {optimizer,
+                     (doubles ? loops->doubles : loops->floats)[optimizer],
+                     doubles ? (void *)settings : narrow,
+                     variable_counts[optimizer],
+                     access.values,
+                     gradient};
     return run_update(call, &update, inputs->indices ? call->in[inputs->indices] : NULL);
 }
 
 /* clang-format off */
 #define ROW(name, formula, arguments, attrs) \
     {name, arguments, "use_locking: bool = false;" attrs, .types = TYPES_FLOAT, .flags = OP_WRITES | OP_STATEFUL, \
-     .variant = &(const Optimizer){OPTIMIZER_##formula}, OP_STATE(Inputs, optimizer_init), .cpu = optimizer_cpu}
+     .variant = &(const Optimizer){OPTIMIZER_##formula}, OP_STATE(Inputs, optimizer_init), .cpu = optimizer_cpu, \
+     .gpu = GPU_ELEMENTWISE}
 
 /* `variables` is a macro that takes their type. The other inputs come in two parts, around a sparse op's indices. */
 #define RESOURCE_DENSE(name, formula, variables, before, after, attrs) \

@@ -1,5 +1,6 @@
 /* Adding to a variable, and changing some of its rows or elements. */
 #include "kernels/array/scatter.h"
+#include "kernels/gpu/map.h"
 #include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 #include "kernels/state/variable.h"
@@ -24,7 +25,11 @@ static int assign_combined_cpu(Call *call) {
     if (!shape_equal(&combine.target->shape, &value->shape))
         return call_invalid(call, "Cannot update variable with shape %s using a value with shape %s",
                             SHAPE_TEXT(&combine.target->shape), SHAPE_TEXT(&value->shape));
-    parallel_for(value->count, formula_nanoseconds(combine.formula, value->dtype), combine_range, &combine);
+    g_autofree char *statement = combine.target->gpu ? statement_combine(combine.formula, value->dtype) : NULL;
+    if (statement)
+        MAP(call->gpu, statement, {combine.target, MAP_UPDATE}, {value, MAP_READ});
+    else
+        parallel_for(value->count, formula_nanoseconds(combine.formula, value->dtype), combine_range, &combine);
     return 0;
 }
 
@@ -47,23 +52,25 @@ static int scatter_cpu(Call *call) {
     return scatter_rows(call, target, &rows, updates);
 }
 
-#define CHANGES(how, allowed, kernel) \
-    .types = (allowed), .flags = OP_WRITES | OP_STATEFUL, .variant = (how), .cpu = (kernel)
+#define CHANGES(how, allowed, kernel, use) \
+    .types = (allowed), .flags = OP_WRITES | OP_STATEFUL, .variant = (how), .cpu = (kernel), .gpu = (use)
 
 #define ASSIGN(name, how) \
     {"Assign" name, "ref: ref T, value: T -> output_ref: ref T", "use_locking: bool = false", \
-     CHANGES(how, TYPES_NUMBER, assign_combined_cpu)}, \
+     CHANGES(how, TYPES_NUMBER, assign_combined_cpu, GPU_ELEMENTWISE)}, \
     { \
         "Assign" name "VariableOp", "resource: resource, value: dtype ->", \
-            CHANGES(how, TYPES_NUMBER, assign_combined_cpu) \
+            CHANGES(how, TYPES_NUMBER, assign_combined_cpu, GPU_ELEMENTWISE) \
     }
 
 #define INTO_REF "ref: ref T, indices: Tindices, updates: T -> output_ref: ref T"
 
 #define SCATTER(name, how, allowed, locking) \
-    {"Scatter" name, INTO_REF, "Tindices: index; use_locking: bool = " locking, CHANGES(how, allowed, scatter_cpu)}, { \
+    {"Scatter" name, INTO_REF, "Tindices: index; use_locking: bool = " locking, \
+     CHANGES(how, allowed, scatter_cpu, GPU_COMPUTES)}, \
+    { \
         "ResourceScatter" name, "resource: resource, indices: Tindices, updates: dtype ->", "Tindices: index", \
-            CHANGES(how, allowed, scatter_cpu) \
+            CHANGES(how, allowed, scatter_cpu, GPU_COMPUTES) \
     }
 
 #define ND_ATTRS(locking) \
@@ -71,9 +78,9 @@ static int scatter_cpu(Call *call) {
         OP_STATE(bool, bad_indices_policy_init)
 
 #define SCATTER_ND(name, how, allowed, locking) \
-    {"ScatterNd" name, INTO_REF, ND_ATTRS(locking), CHANGES(how, allowed, scatter_nd_cpu)}, { \
+    {"ScatterNd" name, INTO_REF, ND_ATTRS(locking), CHANGES(how, allowed, scatter_nd_cpu, GPU_COMPUTES)}, { \
         "ResourceScatterNd" name, "ref: resource, indices: Tindices, updates: T ->", ND_ATTRS("true"), \
-            CHANGES(how, allowed, scatter_nd_cpu) \
+            CHANGES(how, allowed, scatter_nd_cpu, GPU_COMPUTES) \
     }
 
 OP_TABLE(ASSIGN("Add", COMBINE(ADD)), ASSIGN("Sub", COMBINE(SUB)),
