@@ -16,6 +16,7 @@ EXTRA_DIST = LICENSE bootstrap pyproject.toml .clang-format .clang-tidy .ci/run 
 include proto/Makefile.inc
 include common/Makefile.inc
 include kernels/Makefile.inc
+include kernels/cuda/Makefile.inc
 include daemon/Makefile.inc
 include daemon/bus/Makefile.inc
 include daemon/coordination/Makefile.inc
@@ -28,6 +29,7 @@ include docs/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc
+include tests/gpu/Makefile.inc
 
 TESTS = $(check_PROGRAMS)
 
