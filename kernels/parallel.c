@@ -87,13 +87,14 @@ static void run_piece(void *context, int piece) {
 
 void parallel_for(int64_t count, double nanoseconds_each, ParallelRange range, void *context) {
     double nanoseconds = (double)count * nanoseconds_each;
-    int threads = count > 1 ? parallel_threads(nanoseconds) : 1;
+    /* Right after another loop the helpers need no waking, and part of the data is in their caches already. */
+    Team *team = nanoseconds >= PARALLEL_MIN_NS ? g_private_get(&own_team) : NULL;
+    int threads = count > 1 ? parallel_threads(team && team_is_awake(team) ? WORTH_A_TEAM_NS : nanoseconds) : 1;
     if (threads == 1) {
         if (count > 0)
             range(context, 0, count);
         return;
     }
-    Team *team = g_private_get(&own_team);
     if (!team || team_size(team) != threads)
         g_private_replace(&own_team, team = team_new(threads));
     cpu_set_t others;

@@ -15,6 +15,9 @@ int parallel_threads(double nanoseconds);
 /* The same for the OpenMP regions that the calling thread starts next, which will have so many threads. */
 int parallel_use_openmp(double nanoseconds);
 
+/* parallel_for() never shares less work than this. */
+#define PARALLEL_MIN_NS 3000
+
 typedef void (*ParallelRange)(void *context, int64_t begin, int64_t end);
 
 /* Calls `range` on disjoint pieces that cover [0, count). The pieces depend on the number of threads, so a result must

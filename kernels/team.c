@@ -110,6 +110,10 @@ int team_size(const Team *team) {
     return team->size;
 }
 
+bool team_is_awake(const Team *team) {
+    return !team->members[team->size - 1].asleep;
+}
+
 void team_steer(Team *team, const cpu_set_t *cpus) {
     for (int i = 0; i < team->size; i++)
         if (team->members[i].started)

@@ -16,6 +16,8 @@ typedef void (*TeamPiece)(void *context, int piece);
 Team *team_new(int size);
 void team_free(Team *team);
 int team_size(const Team *team);
+/* Whether the helpers are still watching for the next loop. */
+bool team_is_awake(const Team *team);
 /* Restricts the helpers to some CPUs. */
 void team_steer(Team *team, const cpu_set_t *cpus);
 /* Returns when `run` has been called for each piece from 0 to `size * pieces_each`, exclusive. */

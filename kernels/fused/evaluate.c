@@ -8,6 +8,7 @@
 
 /* Room for the results that are alive at once. Where there are more, each gets less than a tile. */
 #define BUFFER_TILES 4
+#define SMALL_BYTES 256
 
 G_STATIC_ASSERT(FUSION_MAX_INPUTS <= ELEMENTWISE_MAX_OPERANDS);
 
@@ -22,7 +23,7 @@ typedef struct Evaluator {
     Member *members; /* By value. */
     int64_t buffer_length;
     DType widest;
-    bool updates, takes_scalars;
+    bool updates, takes_scalars, only_broadcasts;
     char *statement; /* If it can run on its node's GPU. */
 } Evaluator;
 
@@ -58,14 +59,16 @@ static int evaluator_init(const OpNode *node, void *state, Status *status) {
     evaluator->members = g_new0(Member, evaluator->stages.last + 1);
     evaluator->widest = DT_BOOL;
     evaluator->updates = node->n_outputs == 0;
-    evaluator->takes_scalars = !evaluator->updates;
+    evaluator->takes_scalars = evaluator->only_broadcasts = !evaluator->updates;
     FOR_EACH_BIT (value, evaluator->stages.computed) {
         const FusedStep *step = &stage_of(&evaluator->stages, value)->step;
         if (!(evaluator->members[value].kernel = kernel_new(step->node, status)))
             return status_blame_node(status, step->node->name);
-        if (dtype_size(step->writes) > dtype_size(evaluator->widest))
-            evaluator->widest = step->writes;
+        DType wider = dtype_size(step->reads) > dtype_size(step->writes) ? step->reads : step->writes;
+        if (dtype_size(wider) > dtype_size(evaluator->widest))
+            evaluator->widest = wider;
         evaluator->takes_scalars &= step->shapes != SHAPES_BIAS;
+        evaluator->only_broadcasts &= step->shapes == SHAPES_BROADCAST;
     }
     assign_buffers(evaluator);
     evaluator->statement = node->share ? fusion_statement(node->fusion) : NULL;
@@ -196,31 +199,46 @@ static int evaluate(Call *call, Pass *pass, const Shape *shape) {
     return 0;
 }
 
-static bool has_only_scalars(const Call *call) {
-    for (int i = 0; i < call->n_in; i++)
-        if (call->in[i]->shape.rank > 0)
-            return false;
-    return true;
+/* An input whose shape all have but the scalars, if it is so small that measuring the steps would take longer than
+ * running them all at that size. */
+static const Tensor *small_and_regular(const Call *call) {
+    const Evaluator *evaluator = call->state;
+    const Tensor *model = call->in[0];
+    for (int i = 1; i < call->n_in; i++)
+        if (model->shape.rank == 0)
+            model = call->in[i];
+        else if (call->in[i]->shape.rank > 0 && !shape_equal(&call->in[i]->shape, &model->shape))
+            return NULL;
+    bool suits = model->shape.rank == 0 ? evaluator->takes_scalars : evaluator->only_broadcasts;
+    return suits && model->count * (int64_t)dtype_size(evaluator->widest) <= SMALL_BYTES ? model : NULL;
 }
 
-static int evaluate_scalars(Call *call, const Stages *stages) {
-    double _Complex results[MAX_VALUES];
+static int evaluate_small(Call *call, const Stages *stages, const Tensor *model) {
+    _Alignas(Tile) char results[MAX_VALUES][SMALL_BYTES];
     const void *at[MAX_VALUES];
-    if (!call_output_in_place(call, 0, &call->in[0]->shape, ~0U))
+    int64_t count = model->count;
+    if (!call_output_in_place(call, 0, &model->shape, ~0U))
         return -1;
-    for (int value = 0; value < call->n_in; value++)
-        at[value] = call->in[value]->data;
-    for (int value = call->n_in; value <= stages->last; value++) {
-        stage_apply(stage_of(stages, value), value == stages->last ? call->out[0]->data : &results[value], at, 1);
-        at[value] = &results[value];
+    for (int value = 0; value < call->n_in; value++) {
+        const Tensor *input = call->in[value];
+        at[value] = input->count == count ? input->data : results[value];
+        if (input->count != count)
+            elements_fill(results[value], input->data, dtype_size(input->dtype), count);
     }
+    const Stage *stage = stages->items;
+    for (int value = call->n_in, last = stages->last; value < last; value++, stage++) {
+        stage_apply(stage, results[value], at, count);
+        at[value] = results[value];
+    }
+    stage_apply(stage, call->out[0]->data, at, count);
     return 0;
 }
 
 static int fused_cpu(Call *call) {
     const Evaluator *evaluator = call->state;
-    if (evaluator->takes_scalars && !call->gpu && has_only_scalars(call))
-        return evaluate_scalars(call, &evaluator->stages);
+    const Tensor *model = call->gpu ? NULL : small_and_regular(call);
+    if (model)
+        return evaluate_small(call, &evaluator->stages, model);
     Pass pass;
     Shape shape;
     pass.evaluator = evaluator;

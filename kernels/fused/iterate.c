@@ -1,11 +1,12 @@
 /* Runs iterations of a loop whose condition and body are one Fusion. It may stop after any of them, or before the
  * first, since the loop's own nodes go on from there. So it leaves large and irregular shapes to those. */
-#include "kernels/fused/stages.h"
+#include "kernels/fused/scalar-program.h"
 
 #define MAX_ELEMENTS 4096
 /* The executor gets its thread back this often, to see whether the step is cancelled or should move. */
 #define SLICE_NANOSECONDS 20000
 #define STEP_NANOSECONDS 4
+#define SCALAR_SPEEDUP 3
 
 typedef struct Iterator {
     Stages stages;
@@ -128,8 +129,13 @@ static int iterate_cpu(Call *call) {
     FOR_EACH_BIT (value, iterator->stages.computed)
         each +=
             STEP_NANOSECONDS + stage_of(&iterator->stages, value)->nanoseconds * (double)count_of(&registers, value);
-    for (int left = (int)(SLICE_NANOSECONDS / each) + 1; left > 0 && iterate_once(iterator, &registers, call->n_out);)
-        left--;
+    int left = (int)(SLICE_NANOSECONDS / each) + 1;
+    if (registers.width == 1)
+        scalar_program_run(&iterator->stages, &iterator->loop, call->n_out, registers.at, registers.spare,
+                           registers.sizes, SCALAR_SPEEDUP * left);
+    else
+        while (left > 0 && iterate_once(iterator, &registers, call->n_out))
+            left--;
     for (int i = 0; i < call->n_out; i++) {
         if (!call_output(call, i, &call->in[i]->shape))
             return -1;

@@ -7,7 +7,10 @@ void stages_init(Stages *stages, const Fusion *fusion) {
         (Stages){fusion->n_inputs, fusion->n_inputs + fusion->n_steps - 1, .items = g_new(Stage, fusion->n_steps)};
     for (int i = 0; i < fusion->n_steps; i++) {
         const FusedStep *step = &fusion->steps[i];
-        stages->items[i] = (Stage){*step, formula_loop(step->reads), formula_nanoseconds(step->formula, step->reads)};
+        const TypeLoops *loops =
+            step->action == FUSED_CAST || step->action == FUSED_SELECT ? NULL : formula_loops_of(step->reads);
+        stages->items[i] =
+            (Stage){*step, loops ? loops->only[step->formula] : NULL, formula_nanoseconds(step->formula, step->reads)};
         for (int j = 0; j < step->n_operands; j++)
             stages->items[i].operands |= BIT(step->operands[j]);
         stages->computed |= BIT(fusion->n_inputs + i);

@@ -13,7 +13,7 @@
 
 typedef struct Stage {
     FusedStep step;
-    FormulaLoop loop;
+    FormulaLoop loop;   /* NULL for a cast or a choice. */
     double nanoseconds; /* For one element. */
     uint64_t operands;
 } Stage;
@@ -47,10 +47,10 @@ static inline const Stage *stage_of(const Stages *stages, uint64_t value) {
 static inline void stage_apply(const Stage *stage, void *out, const void *const *at, int64_t count) {
     const FusedStep *step = &stage->step;
     const void *x = at[step->operands[0]], *y = at[step->operands[1]], *z = at[step->operands[2]];
-    if (step->action == FUSED_CAST)
-        elements_convert(step->writes, out, step->reads, x, count);
-    else if (step->action == FUSED_SELECT)
-        ISA_PICK(move_loops).select(out, x, y, z, dtype_size(step->reads), count);
-    else
+    if (G_LIKELY(stage->loop))
         stage->loop(step->formula, out, x, y, z, count, step->parameter);
+    else if (step->action == FUSED_CAST)
+        elements_convert(step->writes, out, step->reads, x, count);
+    else
+        ISA_PICK(move_loops).select(out, x, y, z, dtype_size(step->reads), count);
 }

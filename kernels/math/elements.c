@@ -88,7 +88,8 @@ bool elements_all_finite(DType dtype, const void *data, int64_t count) {
 }
 
 FormulaLoop formula_loop(DType dtype) {
-    return ISA_PICK(formula_loops).of[dtype] ?: formula_loops_plain.of[dtype];
+    const TypeLoops *loops = formula_loops_of(dtype);
+    return loops ? loops->any : NULL;
 }
 
 #define COST(name, cost, expression) cost,

@@ -13,4 +13,4 @@
 #define T_IS_COMPLEX
 #include "kernels/math/formula-loop.h"
 
-const FormulaLoops formula_loops_plain = {{[DT_UINT64] = loop_uint64, [DT_COMPLEX128] = loop_complex}};
+const FormulaLoops formula_loops_plain = {{[DT_UINT64] = &loops_uint64, [DT_COMPLEX128] = &loops_complex}};

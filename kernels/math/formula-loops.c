@@ -36,10 +36,10 @@
 #include "kernels/math/formula-loop.h"
 
 ISA_DEFINE(FormulaLoops, formula_loops) = {{
-    [DT_FLOAT] = loop_float,
-    [DT_DOUBLE] = loop_double,
-    [DT_INT32] = loop_int32,
-    [DT_INT64] = loop_int64,
-    [DT_COMPLEX64] = loop_complex64,
-    [DT_BOOL] = loop_bool,
+    [DT_FLOAT] = &loops_float,
+    [DT_DOUBLE] = &loops_double,
+    [DT_INT32] = &loops_int32,
+    [DT_INT64] = &loops_int64,
+    [DT_COMPLEX64] = &loops_complex64,
+    [DT_BOOL] = &loops_bool,
 }};

@@ -124,7 +124,7 @@ int formula_cpu(Call *call) {
     bool has_scalar = x->shape.rank == 0 || y->shape.rank == 0;
     if (!kernel->converts && !call->gpu &&
         (same_shapes || (has_scalar && full->count <= elements_per_tile(kernel->reads))) &&
-        parallel_threads((double)full->count * kernel->nanoseconds) == 1)
+        (double)full->count * kernel->nanoseconds < PARALLEL_MIN_NS)
         return apply_at_once(call, kernel, x, y, full);
     Elementwise job = formula_job(kernel, call);
     return elementwise_broadcast(call, &job);
