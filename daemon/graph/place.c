@@ -22,8 +22,9 @@ typedef struct Placer {
     bool soft, any_gpu;
     Arena arena;
     Group *groups;
-    GHashTable *parsed; /* Requested device -> DeviceName */
-    GHashTable *chosen; /* DeviceName -> Device */
+    GHashTable *parsed;   /* Requested device -> DeviceName */
+    GHashTable *chosen;   /* DeviceName -> Device */
+    GHashTable *siblings; /* Device -> the first of the other type in its task, or itself */
     Status *status;
 } Placer;
 
@@ -148,22 +149,27 @@ static int note_abilities(Placer *placer, const Node *node) {
     return 0;
 }
 
-static const Device *of_type_beside(const Placer *placer, const Device *device, const char *type, int index) {
+static const Device *sibling(const Placer *placer, const Device *device) {
+    const Device *found = g_hash_table_lookup(placer->siblings, device);
+    if (found)
+        return found;
     DeviceName name = device->parts;
-    g_strlcpy(name.type, type, sizeof name.type);
-    name.index = index;
-    return first_match(placer, &name) ?: device;
+    g_strlcpy(name.type, device_is_gpu(device) ? "CPU" : "GPU", sizeof name.type);
+    name.index = DEVICE_ANY;
+    found = first_match(placer, &name) ?: device;
+    g_hash_table_insert(placer->siblings, (void *)device, (void *)found);
+    return found;
 }
 
 static const Device *by_abilities(const Placer *placer, const Node *node, const Group *group) {
     bool suits_gpu = group->has_floats && !group->needs_host;
-    if (suits_gpu && (!group->wanted || !*group->wanted->type))
-        return of_type_beside(placer, group->device, "GPU", group->wanted ? group->wanted->index : DEVICE_ANY);
+    if (suits_gpu && !device_is_gpu(group->device) && (!group->wanted || !*group->wanted->type))
+        return sibling(placer, group->device);
     /* A function's body inherits its caller's GPU. flowd would run such an op on the host, but another task may be
      * stock. */
     bool stateful = group->state || !node->def.op || (node->def.op->flags & OP_STATEFUL);
     if (!suits_gpu && node->inlined_from && !stateful && group->device->task != 0 && device_is_gpu(group->device))
-        return of_type_beside(placer, group->device, "CPU", DEVICE_ANY);
+        return sibling(placer, group->device);
     return group->device;
 }
 
@@ -228,7 +234,8 @@ static int run_phases(Placer *placer) {
 int graph_place(Graph *graph, const GPtrArray *devices, bool soft, Status *status) {
     g_autoptr(GHashTable) parsed = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
-    Placer placer = {graph, devices, soft, .parsed = parsed, .chosen = chosen, .status = status};
+    g_autoptr(GHashTable) siblings = g_hash_table_new(NULL, NULL);
+    Placer placer = {graph, devices, soft, .parsed = parsed, .chosen = chosen, .siblings = siblings, .status = status};
     for (size_t i = 0; i < devices->len; i++)
         placer.any_gpu |= device_is_gpu(devices->pdata[i]);
     int result = run_phases(&placer);

@@ -32,7 +32,7 @@ static Gpu *choose_place(const Call *call) {
     bool any_there = false, only_scalars = true;
     for (int i = 0; i < call->n_in; i++) {
         any_there |= call->in[i]->gpu != NULL;
-        only_scalars &= call->in[i]->shape.rank == 0;
+        only_scalars &= call->in[i]->shape.rank == 0 && call->in[i]->dtype != DT_VARIANT;
     }
     /* Logic about shapes and loop counters is bool too, and waiting for the card would hold up the whole step. */
     bool worthwhile = (types & (TYPES_FLOAT | TYPE(DT_VARIANT))) && !(use == GPU_ELEMENTWISE && only_scalars);
@@ -49,7 +49,7 @@ static int upload_input(Call *call, int index, const Constants *constants) {
     Uploads *uploads = !is_constant(constants, index)          ? call->step->uploads
                        : (call->kernel->op->flags & OP_WRITES) ? NULL
                                                                : constants->uploads;
-    bool remembered = uploads && !input->gpu && (input->refs > 1 || uploads->copies);
+    bool remembered = uploads && !input->gpu && input->refs > 1;
     Tensor *copy = remembered ? uploads_get(uploads, call->gpu, input, call->status)
                               : tensor_copy_to(call->gpu, input, call->status);
     if (!copy)
