@@ -71,10 +71,15 @@ static void log_lost_gpu(int index, const char *cause) {
               cause);
 }
 
+static void log_refused_work(int index, const char *cause) {
+    log_warning("GPU %d cannot do some work, which takes a slower way: %s", index, cause);
+}
+
 static void find_gpus(const Settings *settings) {
     STATUS(status);
     if (settings->gpus && *settings->gpus &&
-        gpus_find(&(GpuOptions){settings->gpu_module ?: CUDA_MODULE_PATH, settings->gpus, settings->tf32, log_lost_gpu},
+        gpus_find(&(GpuOptions){settings->gpu_module ?: CUDA_MODULE_PATH, settings->gpus, settings->tf32, log_lost_gpu,
+                                log_refused_work},
                   &status) < 0)
         log_warning("Running without GPUs: %s", status.message);
 }

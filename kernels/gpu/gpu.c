@@ -5,7 +5,6 @@
 int gpu_count;
 static Gpu *gpus;
 static char *absence;
-static void (*on_lost)(int index, const char *cause);
 
 int gpu_list_parse(const char *text, int *numbers, Status *status) {
     g_auto(GStrv) items = g_strsplit(text, ",", GPU_MAX_COUNT + 1);
@@ -60,10 +59,9 @@ static int find(const GpuOptions *options, Status *status) {
         return -1;
     gpus = g_new0(Gpu, count);
     for (int i = 0; i < count; i++) {
-        gpus[i] = (Gpu){backend, i, numbers[i], .tf32 = options->tf32};
+        gpus[i] = (Gpu){backend, i, numbers[i], .tf32 = options->tf32, options->on_lost, options->on_refused};
         TRY(backend->describe(numbers[i], &gpus[i].card, status));
     }
-    on_lost = options->on_lost;
     gpu_count = count;
     return 0;
 }
@@ -105,7 +103,7 @@ int gpu_failed(Gpu *gpu, Status *status) {
         return -1;
     if (!gpu->loss) {
         gpu->loss = g_strdup(status->message);
-        on_lost(gpu->index, gpu->loss);
+        gpu->on_lost(gpu->index, gpu->loss);
     }
     return report_loss(gpu, status);
 }

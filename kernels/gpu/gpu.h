@@ -14,6 +14,8 @@ typedef struct GpuOptions {
     const char *cards; /* "all", or CUDA's numbers for them, as in "2,0". */
     bool tf32;
     void (*on_lost)(int index, const char *cause);
+    /* Once for each piece of work that the module cannot do. */
+    void (*on_refused)(int index, const char *cause);
 } GpuOptions;
 
 /* Parses a list like visible_device_list into at most GPU_MAX_COUNT numbers. Returns how many. */

@@ -39,6 +39,7 @@ struct Gpu {
     int index, number;
     GpuCard card;
     bool tf32;
+    void (*on_lost)(int index, const char *cause), (*on_refused)(int index, const char *cause);
     _Atomic(char *) loss;
     Pool pool;
 

@@ -1,5 +1,5 @@
 #include "kernels/gpu/dnn.h"
-#include "kernels/gpu/launch.h"
+#include "kernels/gpu/map.h"
 #include "kernels/nn/adapter.h"
 
 static int64_t matrices_in(const Tensor *tensor) {
@@ -15,8 +15,8 @@ static Tensor *one_or_all(const Tensor *operand, const Tensor *product) {
     return launch_failure()->code ? NULL : tensor_broadcast((Tensor *)operand, &shape, launch_failure());
 }
 
-void gpu_product(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation,
-                 const ProductTail *tail, Tensor *product) {
+static void multiply(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation,
+                     const ProductTail *tail, Tensor *product) {
     _cleanup_(tensor_unrefp) Tensor *left = one_or_all(a, product), *right = one_or_all(b, product);
     if (!left || !right)
         return;
@@ -47,4 +47,17 @@ void gpu_product(const Tensor *a, Orientation a_orientation, const Tensor *b, Or
     launch_write(&launch, product);
     launch_read_aligned(&launch, tail ? tail->bias : NULL);
     launch_library(&launch, &call);
+}
+
+void gpu_product(const Tensor *a, Orientation a_orientation, const Tensor *b, Orientation b_orientation,
+                 const ProductTail *tail, Tensor *product) {
+    if (launch_failure()->code)
+        return;
+    multiply(a, a_orientation, b, b_orientation, tail, product);
+    /* The module refuses a ReLU that would turn NaN into 0. */
+    if (launch_failure()->code == STATUS_UNIMPLEMENTED && tail && tail->relu) {
+        status_clear(launch_failure());
+        multiply(a, a_orientation, b, b_orientation, &(ProductTail){tail->bias}, product);
+        MAP(product->gpu, "v0 = as_float::formula_RELU(v0, v0, v0, 0);", {product, MAP_UPDATE});
+    }
 }

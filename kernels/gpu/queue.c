@@ -18,6 +18,7 @@ typedef struct Routine {
     size_t key_size;
     Gpu *gpu;
     GpuRoutine *made;
+    char *refusal; /* Instead of that. */
     size_t workspace;
 } Routine;
 
@@ -32,7 +33,9 @@ static gboolean routine_equal(const void *a, const void *b) {
 
 static void routine_free(void *pointer) {
     Routine *routine = pointer;
-    routine->gpu->backend->free_routine(routine->gpu->context, routine->made);
+    if (routine->made)
+        routine->gpu->backend->free_routine(routine->gpu->context, routine->made);
+    g_free(routine->refusal);
     g_free((void *)routine->key);
     g_free(routine);
 }
@@ -103,10 +106,12 @@ static const Routine *find_routine(Gpu *gpu, const Order *order, Status *status)
     }
     wanted.made = order->source ? gpu->backend->compile(gpu->context, order->source, gpu_headers, status)
                                 : gpu->backend->prepare(gpu->context, order->library, &wanted.workspace, status);
-    if (!wanted.made) {
+    if (!wanted.made && status->code != STATUS_UNIMPLEMENTED) {
         gpu_failed(gpu, status);
         return NULL;
     }
+    if (!wanted.made)
+        gpu->on_refused(gpu->index, wanted.refusal = g_strdup(status->message));
     wanted.key = g_memdup2(wanted.key, wanted.key_size);
     g_hash_table_add(gpu->routines, routine = g_memdup2(&wanted, sizeof wanted));
     return routine;
@@ -144,6 +149,8 @@ int gpu_queue_add(Gpu *gpu, const Order *order, Status *status) {
     REC_LOCKED(&gpu->lock);
     TRY(gpu_open(gpu, status));
     const Routine *routine = find_routine(gpu, order, status);
+    if (routine && routine->refusal)
+        return status_set(status, STATUS_UNIMPLEMENTED, "%s", routine->refusal);
     void *workspace = NULL;
     if (!routine || (routine->workspace > 0 && !(workspace = gpu_alloc(gpu, routine->workspace, status))))
         return -1;
