@@ -1,4 +1,5 @@
-unit_tensor_sources = kernels/object.c kernels/shape.c kernels/tensor.c
+# Tensors refer to the code for GPUs, and that to the kernels, so a test that needs tensors links it all.
+unit_daemon_sources = $(daemon_sources) $(kernel_sources)
 unit_libs = libcommon.a $(BASE_LIBS) $(CHECK_LIBS)
 
 check_PROGRAMS += tests/unit/test-cluster
@@ -15,16 +16,16 @@ tests_unit_test_group_SOURCES = tests/unit/test-group.c kernels/object.c $(coord
 tests_unit_test_group_LDADD = $(unit_libs)
 
 check_PROGRAMS += tests/unit/test-memory
-tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_tensor_sources)
-tests_unit_test_memory_LDADD = $(unit_libs)
+tests_unit_test_memory_SOURCES = tests/unit/test-memory.c $(unit_daemon_sources)
+tests_unit_test_memory_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
 check_PROGRAMS += tests/unit/test-message
-tests_unit_test_message_SOURCES = tests/unit/test-message.c $(daemon_sources) $(kernel_sources)
+tests_unit_test_message_SOURCES = tests/unit/test-message.c $(unit_daemon_sources)
 tests_unit_test_message_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
 check_PROGRAMS += tests/unit/test-rendezvous
-tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c daemon/exec/rendezvous.c $(unit_tensor_sources)
-tests_unit_test_rendezvous_LDADD = $(unit_libs)
+tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c $(unit_daemon_sources)
+tests_unit_test_rendezvous_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
 check_PROGRAMS += tests/unit/test-team
 tests_unit_test_team_SOURCES = tests/unit/test-team.c kernels/team.c

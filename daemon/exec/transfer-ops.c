@@ -64,12 +64,13 @@ static int send_cpu(Call *call) {
         return -1;
     step->has_sent = true;
     Tensor *tensor = step->flow.dead[step->current] ? NULL : call->in[0];
+    bool sends_ref = ((Transfer *)call->state)->sends_ref;
     _cleanup_(tensor_unrefp) Tensor *value = NULL;
     if (tensor && tensor->dtype == DT_REF &&
-        !(value = variable_read(tensor_object(tensor, 0), call->kernel->input_types[0], call->status)))
+        !(value = (sends_ref ? variable_value : variable_read)(tensor_object(tensor, 0), call->kernel->input_types[0],
+                                                               call->status)))
         return -1;
-    return rendezvous_send(step->options.rendezvous, key,
-                           value && !((Transfer *)call->state)->sends_ref ? value : tensor, call->status);
+    return rendezvous_send(step->options.rendezvous, key, value && !sends_ref ? value : tensor, call->status);
 }
 
 static void deliver(Receiver *receiver, Tensor *tensor, const Status *error) {

@@ -141,7 +141,8 @@ static int note_abilities(Placer *placer, const Node *node) {
     /* Sessions share a variable by its device, so where it goes must not depend on how one of them uses it. */
     if (group->state && node != group->state)
         return 0;
-    group->needs_host |= !def->signature || (node->role == ROLE_KERNEL && !op_node_suits_gpu(def));
+    bool only_bookkeeping = def->signature && !(op_node_types(def) & ~TYPE(DT_INT32));
+    group->needs_host |= !def->signature || (node->role == ROLE_KERNEL && !only_bookkeeping && !op_node_suits_gpu(def));
     if (def->signature)
         group->has_floats |=
             node_has_body(node) || (op_node_types(def) & TYPES_FLOAT) ||

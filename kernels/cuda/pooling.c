@@ -21,8 +21,8 @@ static int describe_window(Pooling *pooling, Status *status) {
     }
     TRY(DNN(cudnnCreatePoolingDescriptor, &pooling->window));
     return DNN(cudnnSetPoolingNdDescriptor, pooling->window,
-               p->average ? CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING : CUDNN_POOLING_MAX, CUDNN_PROPAGATE_NAN, rank,
-               sizes, paddings, strides);
+               p->average ? CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING : CUDNN_POOLING_MAX, CUDNN_NOT_PROPAGATE_NAN,
+               rank, sizes, paddings, strides);
 }
 
 static int pooling_set_up(GpuContext *context, LibraryRoutine *routine, Status *status) {

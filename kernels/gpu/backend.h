@@ -63,9 +63,9 @@ typedef struct GpuConvolution {
     GpuConvResult result;
 } GpuConvolution;
 
-/* The padding is that in front; `out` may need one more behind. Padding counts in no average, and a maximum is NaN if
- * an element is. Words: images, pooled; or for the gradient images, pooled, pooled's gradient, images' gradient. The
- * gradient of an average gets arrays of the right sizes as its first two, whose values mean nothing. */
+/* The padding is that in front; `out` may need one more behind. Padding counts in no average, and a maximum passes over
+ * NaN, as in TensorFlow. Words: images, pooled; or for the gradient images, pooled, pooled's gradient, images'
+ * gradient. The gradient of an average gets arrays of the right sizes as its first two, whose values mean nothing. */
 typedef struct GpuPooling {
     int64_t batch, channels;
     GpuWindowAxis axes[GPU_SPATIAL_AXES];

@@ -3,6 +3,9 @@
 #include "kernels/gpu/dnn.h"
 #include "kernels/gpu/launch.h"
 
+/* The library visits all of a window, where the CPU skips what lies outside the image. */
+#define MOST_POOLING_PADDING 64
+
 G_STATIC_ASSERT(WINDOW_AXES == GPU_SPATIAL_AXES);
 
 static bool fit_the_library(Tensor *const *tensors, int count, const Window *window) {
@@ -107,8 +110,9 @@ void gpu_convolve(const ConvShape *shape, ConvTensor result, Tensor *const tenso
 
 void gpu_pool(const Window *window, PoolPass pass, Tensor *const *in, Tensor *result) {
     for (const WindowAxis *axis = window->axes; axis < window->axes + WINDOW_AXES; axis++)
-        if (extra_outputs(axis) < 0 || extra_outputs(axis) > 1 || axis->before >= axis->size)
-            launch_decline("pool with such uneven padding");
+        if (extra_outputs(axis) < 0 || extra_outputs(axis) > 1 || axis->before >= axis->size ||
+            axis->before > MOST_POOLING_PADDING)
+            launch_decline("pool with such wide or uneven padding");
     if (!fit_the_library((Tensor *[]){in[0], result}, 2, window))
         return;
     /* The library wants the images for an average's gradient too, though the op has only their shape. */

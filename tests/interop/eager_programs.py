@@ -333,6 +333,21 @@ def remote_devices(addresses, directory):
     np.testing.assert_array_equal(draw(first), draw(None))
 
 
+def remote_gpu(addresses, directory):
+    tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(addresses))
+    gpu = "/job:worker/replica:0/task:0/device:GPU:0"
+    assert [device.name for device in tf.config.list_logical_devices("GPU")] == [gpu]
+    matrix = np.arange(90_000, dtype=np.float32).reshape(300, 300) / 90_000
+    with tf.device(gpu):
+        variable = tf.Variable(matrix)
+        product = tf.function(lambda: tf.tanh(variable @ variable / 300))()
+        total = tf.function(tf.reduce_sum)(product)
+    assert (variable.device, product.device) == (gpu, gpu)
+    close(total, np.tanh(matrix @ matrix / 300).sum())
+    pause("the variable is there")
+    close(product, np.tanh(matrix @ matrix / 300))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](json.loads(sys.argv[2]), *sys.argv[3:])
     print("done", flush=True)

@@ -12,6 +12,7 @@ static inline int64_t thread_number() {
 
 struct Half {
     uint16_t bits;
+    Half() = default;
     Half(float value) : bits(float_to_half(value)) {
     }
     operator float() const {
@@ -21,6 +22,7 @@ struct Half {
 
 struct BFloat16 {
     uint16_t bits;
+    BFloat16() = default;
     BFloat16(float value) : bits(float_to_bfloat16(value)) {
     }
     operator float() const {

@@ -19,6 +19,10 @@ struct Arguments {
 #define LOAD_SOURCE(number, Stored, Working, layout, access) \
     if (!(access & WRITES)) \
         values.v##number = (Working)ELEMENT(number, Stored, layout, entries[i].source);
+/* As if each entry were stored, which is what the CPU does. */
+#define ROUND(number, Stored, Working, layout, access) \
+    if (access & WRITES) \
+        values.v##number = (Working)(Stored)values.v##number;
 #define STORE(number, Stored, Working, layout, access) \
     if (access & WRITES) \
         ELEMENT(number, Stored, layout, target) = (Stored)values.v##number;
@@ -36,6 +40,7 @@ KERNEL(Arguments arguments) {
     for (int64_t i = first; i < arguments.count && entries[i].target == target; i++) {
         OPERANDS(LOAD_SOURCE)
         values.compute();
+        OPERANDS(ROUND)
     }
     OPERANDS(STORE)
 }
