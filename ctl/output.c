@@ -86,6 +86,9 @@ static char *format_label(const char *key) {
         if (g_str_has_suffix(key, shown[i]))
             label[strlen(key) - strlen(shown[i])] = '\0';
     label[0] = g_ascii_toupper(label[0]);
+    char *acronym = strstr(key, "gpu");
+    for (char *letter = acronym ? label + (acronym - key) : ""; g_ascii_isalpha(*letter); letter++)
+        *letter = g_ascii_toupper(*letter);
     return g_strdelimit(label, "_", ' ');
 }
 

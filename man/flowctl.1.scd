@@ -97,11 +97,14 @@ protocol, so with *--host* they also work on TensorFlow's own server.
 	*flowctl* talks to is not registered.
 
 *device list*
-	List the devices of all tasks.
+	List the devices of all tasks. For the task that answers, it also says why
+	there is no GPU or one has failed, and how much of its cards' memory it
+	holds for tensors.
 
 *ops*
 	List the ops that the task can run, with their types; a dash means any
-	type. With *--json*, each has its signature: arguments, attributes and
+	type. GPU says whether the op works on a card's tensors without fetching
+	them. With *--json*, each has its signature: arguments, attributes and
 	defaults.
 
 *session list*

@@ -32,7 +32,7 @@
       <arg type="x" name="gpu_bytes" direction="out"/>
     </method>
     <method name="ListOps">
-      <arg type="a(sasayb)" name="ops" direction="out"/>
+      <arg type="a(sbasay)" name="ops" direction="out"/>
     </method>
     <method name="ListSessions">
       <arg type="a(ssddxxxib)" name="sessions" direction="out"/>

@@ -1,6 +1,7 @@
 /* Diagonals and bands of matrices. Diagonal d holds the elements whose column minus row is d. A band is stored as one
  * line for each diagonal, the highest first, with the shorter ones aligned to the left or the right. */
 #include "kernels/array/target.h"
+#include "kernels/gpu/map.h"
 #include "kernels/parallel.h"
 
 typedef struct Band {
@@ -167,6 +168,18 @@ static void band_part_rows(void *context, int64_t begin, int64_t end) {
     }
 }
 
+static int band_part_on_gpu(const BandPart *part, Status *status) {
+    _cleanup_(tensor_unrefp) Tensor *numbers = tensor_new(DT_INT64, SHAPE(MAX(part->rows, part->columns)), status);
+    if (!numbers)
+        return -1;
+    for (int64_t i = 0; i < numbers->count; i++)
+        tensor_set_index(numbers, i, i);
+    MAP(part->out->gpu, "v0 = v2 - v3 <= v4 && v3 - v2 <= v5 ? v1 : 0;", {part->out, MAP_WRITE}, {part->in, MAP_READ},
+        {numbers, MAP_READ, .shape = SHAPE(part->rows, 1)}, {numbers, MAP_READ, .shape = SHAPE(part->columns)},
+        MAP_SCALAR(DT_INT64, part->below), MAP_SCALAR(DT_INT64, part->above));
+    return 0;
+}
+
 static int matrix_band_part_cpu(Call *call) {
     Tensor *input = call->in[0];
     TRY(check_min_rank(input, 2, "input", call->status));
@@ -185,6 +198,8 @@ static int matrix_band_part_cpu(Call *call) {
     BandPart part = {input, call_output_in_place(call, 0, &input->shape, 1), sizes[0], sizes[1], widths[0], widths[1]};
     if (!part.out)
         return -1;
+    if (part.out->gpu)
+        return part.out->count > 0 ? band_part_on_gpu(&part, call->status) : 0;
     parallel_for(input->count / part.columns, 10 + 0.2 * (double)part.columns, band_part_rows, &part);
     return 0;
 }
@@ -205,4 +220,4 @@ OP_TABLE({"Diag", "diagonal: T -> output: T", .types = TYPES_NUMBER, .cpu = diag
          {"MatrixSetDiagV2", SET_DIAG, .cpu = matrix_set_diag_cpu},
          {"MatrixSetDiagV3", SET_DIAG, ALIGNED, .cpu = matrix_set_diag_cpu},
          {"MatrixBandPart", "input: T, num_lower: Tindex, num_upper: Tindex -> band: T", "Tindex: index = int64",
-          .types = TYPES_WITH_ZERO, .cpu = matrix_band_part_cpu}, );
+          .types = TYPES_WITH_ZERO, .cpu = matrix_band_part_cpu, .gpu = GPU_COMPUTES}, );

@@ -1,5 +1,6 @@
 /* Ops that permute, reverse or repeat a tensor's elements. */
 #include "kernels/array/region.h"
+#include "kernels/array/rows.h"
 #include "kernels/parallel.h"
 
 static int read_transposed(Call *call, Region *region, Shape *shape) {
@@ -126,6 +127,25 @@ static void reverse_sequences(void *context, int64_t begin, int64_t end) {
         }
 }
 
+/* One kernel, where the copies above would be two for each sequence. */
+static int reverse_sequences_on_gpu(Call *call) {
+    const SequenceAxes *axes = call->state;
+    const Shape *shape = &call->in[0]->shape;
+    int past = (int)MAX(axes->batch, axes->sequence) + 1;
+    int64_t count = shape_product(shape, 0, past), *picked = call_scratch(call, count, sizeof *picked);
+    if (!picked)
+        return -1;
+    int64_t per_sequence = shape_product(shape, (int)axes->batch + 1, past);
+    int64_t per_position = shape_product(shape, (int)axes->sequence + 1, past);
+    for (int64_t row = 0; row < count; row++) {
+        int64_t length = tensor_index(call->in[1], row / per_sequence % shape->dims[axes->batch]);
+        int64_t position = row / per_position % shape->dims[axes->sequence];
+        picked[row] = position < length ? row + (length - 1 - 2 * position) * per_position : row;
+    }
+    rows_gather(call->out[0], call->in[0], &(Rows){picked, count, shape_product(shape, past, shape->rank)});
+    return 0;
+}
+
 static int reverse_sequence_cpu(Call *call) {
     const SequenceAxes *axes = call->state;
     const Shape *shape = &call->in[0]->shape;
@@ -138,6 +158,8 @@ static int reverse_sequence_cpu(Call *call) {
                                 tensor_index(lengths, i), shape->dims[axes->sequence]);
     if (!call_output(call, 0, shape))
         return -1;
+    if (call->out[0]->gpu)
+        return call->out[0]->count > 0 ? reverse_sequences_on_gpu(call) : 0;
     double sequence_bytes = (double)tensor_bytes(call->in[0]) / (double)MAX(lengths->count, 1);
     parallel_for(lengths->count, 100 + 0.1 * sequence_bytes, reverse_sequences, call);
     return 0;
@@ -219,8 +241,9 @@ OP_TABLE({"Transpose", "x: T, perm: Tperm -> y: T", "Tperm: index = int32", .cpu
           .gpu = GPU_COMPUTES},
          {"ReverseSequence", "input: T, seq_lengths: Tlen -> output: T",
           "seq_dim: int; batch_dim: int = 0; Tlen: index = int64", OP_STATE(SequenceAxes, reverse_sequence_init),
-          .cpu = reverse_sequence_cpu},
-         {"Roll", "input: T, shift: Tshift, axis: Taxis -> output: T", "Tshift: index; Taxis: index", .cpu = roll_cpu},
+          .cpu = reverse_sequence_cpu, .gpu = GPU_COMPUTES},
+         {"Roll", "input: T, shift: Tshift, axis: Taxis -> output: T", "Tshift: index; Taxis: index", .cpu = roll_cpu,
+          .gpu = GPU_COMPUTES},
          {"Tile", "input: T, multiples: Tmultiples -> output: T", "Tmultiples: index = int32", .cpu = tile_cpu,
           .gpu = GPU_COMPUTES},
          {"BroadcastTo", "input: T, shape: Tidx -> output: T", "Tidx: index = int32", .cpu = broadcast_to_cpu,

@@ -134,7 +134,8 @@ static void update_average(const Tensor *old, const Tensor *batch, float weight,
     if (result->gpu) {
         float kept = 1 - weight, added = weight * correction;
         MAP(result->gpu, weight == 1 ? "v0 = v3 * v4;" : "v0 = v1 * v2 + v3 * v4;", {result, MAP_WRITE},
-            MAP_FLOAT(kept), {weight == 1 ? batch : old, MAP_READ}, MAP_FLOAT(added), {batch, MAP_READ});
+            MAP_SCALAR(DT_FLOAT, kept), {weight == 1 ? batch : old, MAP_READ}, MAP_SCALAR(DT_FLOAT, added),
+            {batch, MAP_READ});
         return;
     }
     const float *olds = old->data, *news = batch->data;

@@ -24,7 +24,8 @@ typedef struct Evaluator {
     int64_t buffer_length;
     DType widest;
     bool updates, takes_scalars, only_broadcasts;
-    char *statement; /* If it can run on its node's GPU. */
+    bool lacks_loops; /* A step was fused for a GPU's sake. */
+    char *statement;  /* If it can run on its node's GPU. */
 } Evaluator;
 
 typedef struct Pass {
@@ -67,6 +68,8 @@ static int evaluator_init(const OpNode *node, void *state, Status *status) {
         DType wider = dtype_size(step->reads) > dtype_size(step->writes) ? step->reads : step->writes;
         if (dtype_size(wider) > dtype_size(evaluator->widest))
             evaluator->widest = wider;
+        evaluator->lacks_loops |=
+            step->action != FUSED_CAST && step->action != FUSED_SELECT && !formula_loop(step->reads);
         evaluator->takes_scalars &= step->shapes != SHAPES_BIAS;
         evaluator->only_broadcasts &= step->shapes == SHAPES_BROADCAST;
     }
@@ -88,7 +91,8 @@ static void evaluator_destroy(void *state) {
 static void choose_tiled_steps(const Call *call, Pass *pass, Shape *shape) {
     const Stages *stages = pass->stages;
     Extent extents[MAX_VALUES];
-    if (!stages_measure(stages, call->in, pass->evaluator->updates, extents, shape))
+    if ((pass->evaluator->lacks_loops && !call->gpu) ||
+        !stages_measure(stages, call->in, pass->evaluator->updates, extents, shape))
         return;
     if (call->gpu) {
         pass->tiled = pass->evaluator->statement ? stages->computed : 0;
@@ -236,7 +240,7 @@ static int evaluate_small(Call *call, const Stages *stages, const Tensor *model)
 
 static int fused_cpu(Call *call) {
     const Evaluator *evaluator = call->state;
-    const Tensor *model = call->gpu ? NULL : small_and_regular(call);
+    const Tensor *model = call->gpu || evaluator->lacks_loops ? NULL : small_and_regular(call);
     if (model)
         return evaluate_small(call, &evaluator->stages, model);
     Pass pass;

@@ -39,10 +39,16 @@ static const Recipe *recipe_for(const Op *op) {
     return NULL;
 }
 
+/* On the CPU such steps would only be converted back and forth, as their own kernels do. */
+static bool widens_for_free(const OpNode *node, DType dtype) {
+    return node->share && dtype_in(dtype, TYPE(DT_HALF) | TYPE(DT_BFLOAT16));
+}
+
 static bool follow_rule(const OpNode *node, FusedStep *step) {
     STATUS(reported_by_the_planner);
     FormulaKernel kernel;
-    if (formula_init(node, &kernel, &reported_by_the_planner) < 0 || kernel.converts || kernel.checks_operand ||
+    if (formula_init(node, &kernel, &reported_by_the_planner) < 0 ||
+        (kernel.converts && !widens_for_free(node, step->reads)) || kernel.checks_operand ||
         (step->shapes == SHAPES_BIAS && attr_choice(node, "data_format", "NHWC", &reported_by_the_planner) < 0))
         return false;
     step->formula = kernel.rule.formula;
@@ -66,5 +72,6 @@ bool fused_step_for(const OpNode *node, FusedStep *ret) {
         return reads == DT_BOOL;
     if (recipe->action == FUSED_CAST)
         return reads != writes && !attr_bool(node, "Truncate");
-    return recipe->action == FUSED_SELECT || (node->n_inputs == 2 && reads == elements_working_type(reads));
+    return recipe->action == FUSED_SELECT ||
+           (node->n_inputs == 2 && (reads == elements_working_type(reads) || widens_for_free(node, reads)));
 }

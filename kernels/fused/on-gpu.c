@@ -10,8 +10,11 @@ static void write_step(GString *statement, const FusedStep *step, const int oper
         statement_cast(statement, step->writes, operands[0]);
     else if (step->action == FUSED_SELECT)
         g_string_append_printf(statement, "v%d ? v%d : v%d", operands[0], operands[1], operands[2]);
-    else
-        statement_formula(statement, step->formula, step->reads, operands, step->parameter);
+    else {
+        /* Rounded as the node's own result would be. */
+        g_string_append_printf(statement, "(%s)", device_type_name(step->writes));
+        statement_formula(statement, step->formula, statement_type(step->reads), operands, step->parameter);
+    }
 }
 
 char *fusion_statement(const Fusion *fusion) {

@@ -17,9 +17,9 @@ typedef struct MapOperand {
     const Shape *shape; /* Another with as many elements, or NULL. */
 } MapOperand;
 
-/* An operand from a float variable. Its value may change from step to step, where a statement's text must not. */
-#define MAP_FLOAT(variable) \
-    { &(Tensor){.dtype = DT_FLOAT, .count = 1, .data = (void *)&(variable)}, MAP_READ }
+/* An operand from a C variable. Its value may change from step to step, where a statement's text must not. */
+#define MAP_SCALAR(type, variable) \
+    { &(Tensor){.dtype = (type), .count = 1, .data = (void *)&(variable)}, MAP_READ }
 
 /* The operands that are only read broadcast to the first one's shape, and the others have it. MAP() takes a list. */
 void gpu_map(Gpu *gpu, const char *statement, const MapOperand *operands, int count);

@@ -37,11 +37,11 @@ void gpu_normalise(const Normalising *job, const Tensor *offset, Tensor *y) {
         run_library(&launch, job, false);
         /* The library leaves 1 / sqrt(variance + epsilon). The gradient may run on a CPU, which needs the variance. */
         MAP(gpu, "v0 = as_float::formula_RELU(1 / (v0 * v0) - v1, 0, 0, 0);", {job->variance, MAP_UPDATE},
-            MAP_FLOAT(job->epsilon));
+            MAP_SCALAR(DT_FLOAT, job->epsilon));
     } else {
         MAP(gpu, "v0 = (v1 - v2) * (v3 / sqrt(v4 + v5)) + v6;", {y, MAP_WRITE}, {job->x, MAP_READ},
-            {job->mean, MAP_READ}, {job->scale, MAP_READ}, {job->variance, MAP_READ}, MAP_FLOAT(job->epsilon),
-            {offset, MAP_READ});
+            {job->mean, MAP_READ}, {job->scale, MAP_READ}, {job->variance, MAP_READ},
+            MAP_SCALAR(DT_FLOAT, job->epsilon), {offset, MAP_READ});
     }
 }
 
@@ -52,7 +52,8 @@ void gpu_normalise_gradient(const Normalising *job, const Tensor *dy, Tensor *dx
     _cleanup_(tensor_unrefp) Tensor *inverse = new_floats(dscale);
     if (!inverse)
         return;
-    MAP(gpu, "v0 = 1 / sqrt(v1 + v2);", {inverse, MAP_WRITE}, {job->variance, MAP_READ}, MAP_FLOAT(job->epsilon));
+    MAP(gpu, "v0 = 1 / sqrt(v1 + v2);", {inverse, MAP_WRITE}, {job->variance, MAP_READ},
+        MAP_SCALAR(DT_FLOAT, job->epsilon));
     if (job->training) {
         Launch launch;
         launch_begin(&launch, gpu);

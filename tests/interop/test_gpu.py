@@ -115,6 +115,20 @@ def test_replay_follows_new_shapes_indices_and_scalars(gpu, rng):
     assert counts["graphs_launched"] >= 9
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.half, tf.bfloat16])
+@pytest.mark.parametrize(("shape", "kernels"), [((4, 5), 1), ((), 0)])
+def test_a_chain_is_one_kernel_and_scalars_need_none(gpu, rng, dtype, shape, kernels):
+    def build(x):
+        return tf.cast(tf.tanh(x * 3 + 1) * tf.cast(x > 0, dtype), tf.float32)
+
+    x = tf.placeholder(dtype)
+    feeds, session = {x: rng.standard_normal(shape)}, gpu.session()
+    actual, counts = gpu.counted(lambda: session.run(build(x), feeds))
+    assert counts["kernels_launched"] == 2 * kernels  # The other one brings the feed.
+    with tf.Session() as stock:
+        assert_same(actual, stock.run(build(x), feeds), 1e-2)
+
+
 def test_a_tensor_travels_once_and_a_constant_stays(gpu, rng):
     x = tf.placeholder(tf.float32)
     constant, fed = rng.standard_normal((2, 512, 512), np.float32)
