@@ -2,7 +2,7 @@ systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 tmpfilesdir = $(prefix)/lib/tmpfiles.d
 
-dist_systemdunit_DATA = units/flowd@.service units/flowd.target
+dist_systemdunit_DATA = units/flowd@.service units/flowd-nvidia.service units/flowd.target
 dist_sysusers_DATA = units/sysusers.d/flowd.conf
 dist_tmpfiles_DATA = units/tmpfiles.d/flowd.conf
 
