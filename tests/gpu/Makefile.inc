@@ -1,4 +1,4 @@
-EXTRA_DIST += $(wildcard $(srcdir)/tests/gpu/*.py $(srcdir)/tests/gpu/simulated/*.py)
+EXTRA_DIST += tests/gpu/check $(wildcard $(addprefix $(srcdir)/,bench/gpu/*.py tests/gpu/*.py tests/gpu/simulated/*.py))
 
 if CUDA
 noinst_LIBRARIES += tests/gpu/libsimulated.a
@@ -39,8 +39,13 @@ tests_gpu_test_libraries_SOURCES = tests/gpu/test-libraries.c
 tests_gpu_test_libraries_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS)
 tests_gpu_test_libraries_LDADD = libcuda-module.a $(CUDA_LIBS) $(BASE_LIBS) $(CHECK_LIBS)
 
-clean-local: clean-gpu-cache
-clean-gpu-cache:
-	rm -rf tests/gpu/cache
-.PHONY: clean-gpu-cache
+# ./bootstrap check makes the virtual environment.
+gpu-kit: flowd flowctl flowd-cuda.so
+	cd $(srcdir) && FLOWD_BUILD_DIR=$(abs_builddir) PYTHONPATH=tests/interop \
+		$(abs_builddir)/venv/bin/python -m tests.gpu.make_kit
+
+clean-local: clean-gpu
+clean-gpu:
+	rm -rf gpu-kit tests/gpu/cache
+.PHONY: clean-gpu gpu-kit
 endif

@@ -8,7 +8,7 @@ FIELD = struct.Struct("24sq")
 
 
 class SimulatedDevice:
-    """For one flowd. simulator.h lists the fields, which exist once that flowd has counted its cards."""
+    """A state file is for one flowd, which creates it on counting its cards. simulator.h lists the fields."""
 
     def __init__(self, build_dir, state_path, cards=1, memory_mib=1024):
         self._path = state_path
@@ -17,8 +17,9 @@ class SimulatedDevice:
             "SIMULATED_GPU_CARDS": str(cards),
             "SIMULATED_GPU_MEMORY": str(memory_mib),
             "SIMULATED_GPU_CACHE": os.path.join(build_dir, "tests/gpu/cache"),
-            "SIMULATED_GPU_STATE": str(state_path),
         }
+        if state_path:
+            self.environment["SIMULATED_GPU_STATE"] = str(state_path)
 
     def counts(self):
         with open(self._path, "rb") as file:
