@@ -21,6 +21,7 @@
 #define MEASURE_EVERY_US 10000
 #define SQUEEZE_EVERY_US 100000
 #define ROOM_STEPS 128
+#define MARGIN_FRACTION 32
 /* Small, because one piece that lives on keeps it all. */
 #define SLAB_BYTES 1024
 #define LARGEST_PIECE 160
@@ -177,7 +178,7 @@ static void *take_shared(unsigned size_class, size_t now_used) {
 /* The rest may have shrunk, or be memory that malloc() only keeps. Squeezing that out takes long beside a small block.
  */
 static bool fits_after_all(size_t now_used, size_t bytes) {
-    if (own.may_use_reserve && bytes <= LARGEST_FROM_RESERVE)
+    if (own.may_use_reserve && bytes > 0 && bytes <= LARGEST_FROM_RESERVE)
         return now_used <= limit + RESERVE_BYTES;
     if (now_used > limit)
         return false;
@@ -196,7 +197,7 @@ static bool fits(size_t now_used, size_t bytes) {
 static int explain_full(Status *status) {
     return status_set(
         status, STATUS_RESOURCE_EXHAUSTED,
-        "Tensors and graphs take %zu bytes and the rest of flowd %zu, and the limit (--memory-limit) is %zu",
+        "Tensors and graphs take %zu bytes, and the rest of flowd %zu, of the %zu that --memory-limit allows",
         memory_used(), (size_t)process.rest, memory_limit());
 }
 
@@ -330,7 +331,7 @@ int memory_check(Status *status) {
         LOCKED(&shared.lock);
         empty_shared_cache();
     }
-    return fits(used, 0) ? 0 : explain_full(status);
+    return fits(used + limit / MARGIN_FRACTION, 0) ? 0 : explain_full(status);
 }
 
 size_t memory_room(void) {

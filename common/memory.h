@@ -14,7 +14,8 @@ size_t memory_used(void);
 /* From now on the rest of the process's memory counts against the limit too: what gRPC, GLib, oneDNN and the stacks
  * take. It is measured and not tracked, so what grows without memory_alloc() needs memory_check(). */
 void memory_count_process(void);
-/* Fails if the limit has been passed. */
+/* For whoever adds something that outlasts a step. It fails a little below the limit, which leaves room for the steps
+ * that drain a queue or save a checkpoint. */
 int memory_check(Status *status);
 /* What the limit leaves beside this allocator's blocks, in use or kept. */
 size_t memory_room(void);

@@ -85,6 +85,7 @@ daemon_sources = \
 	daemon/metrics/exposition.c daemon/metrics/exposition.h \
 	daemon/metrics/metrics.c daemon/metrics/metrics.h \
 	daemon/rpc/admission.c daemon/rpc/admission.h \
+	daemon/rpc/call.c daemon/rpc/call.h \
 	daemon/rpc/fanout.c daemon/rpc/fanout.h \
 	daemon/rpc/health.c daemon/rpc/health.h \
 	daemon/rpc/ip.c daemon/rpc/ip.h \
@@ -93,6 +94,8 @@ daemon_sources = \
 	daemon/rpc/loop.c daemon/rpc/loop.h \
 	daemon/rpc/message.c daemon/rpc/message.h \
 	daemon/rpc/peer.c daemon/rpc/peer.h \
+	daemon/rpc/quota.c daemon/rpc/quota.h \
+	daemon/rpc/receive.c \
 	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
 	daemon/rpc/server.c daemon/rpc/server.h \
 	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \

@@ -134,6 +134,7 @@ static int on_pause_over(sd_event_source *timer, uint64_t now, void *bus) {
 /* sd-bus flushes and closes the connection when the loop ends. */
 static void *run(void *context) {
     Bus *bus = context;
+    memory_allow_reserve(true);
     sd_event_loop(bus->event);
     leave(bus);
     memory_trim_thread();

@@ -1,5 +1,6 @@
 #include "daemon/eager/catalog.h"
 
+#include "common/memory.h"
 #include "daemon/eager/identity.h"
 #include "kernels/function.h"
 
@@ -71,6 +72,7 @@ int catalog_register(Catalog *catalog, const RegisterFunctionOp *registration, v
     const FunctionDef *def = registration->function_def;
     if (!def || !def->signature)
         return status_invalid(status, "A function cannot be registered without a signature");
+    TRY(memory_check(status));
     LOCKED(&catalog->lock);
     Entry *entry = g_hash_table_lookup(catalog->functions, def->signature->name);
     if (!entry)

@@ -1,6 +1,7 @@
 #include "daemon/eager/contexts.h"
 
 #include "common/limits.h"
+#include "common/memory.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
 #include "daemon/log.h"
@@ -101,7 +102,7 @@ static Context *add(Contexts *contexts, const CreateContextRequest *request, con
         status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
     else if (*old && request->context_view_id < context_view_id(*old))
         status_invalid(status, "Context %" PRIu64 " already exists, with a newer view", request->context_id);
-    else if (!*old)
+    else if (!*old && memory_check(status) == 0)
         limit_check(LIMIT_SESSIONS, g_hash_table_size(contexts->by_id) + 1, status);
     Context *context =
         status->code ? NULL : context_new(contexts->task, request, client, *old ? (*old)->containers : NULL, status);

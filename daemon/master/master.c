@@ -1,6 +1,7 @@
 #include "daemon/master/master.h"
 
 #include "common/limits.h"
+#include "common/memory.h"
 #include "daemon/counters.h"
 #include "daemon/exec/timer.h"
 #include "daemon/master/create-session.h"
@@ -53,6 +54,11 @@ Session *master_find_session(Master *master, const char *handle) {
     return object_ref(g_hash_table_lookup(master->sessions, handle));
 }
 
+int master_count_sessions(Master *master) {
+    LOCKED(&master->lock);
+    return (int)g_hash_table_size(master->sessions);
+}
+
 static int compare_ages(const void *a, const void *b) {
     int64_t left = (*(Session *const *)a)->created_at, right = (*(Session *const *)b)->created_at;
     return (left > right) - (left < right);
@@ -73,6 +79,7 @@ int master_add_session(Master *master, Session *session, Status *status) {
     LOCKED(&master->lock);
     if (master->stopping)
         return status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
+    TRY(memory_check(status));
     TRY(limit_check(LIMIT_SESSIONS, g_hash_table_size(master->sessions) + 1, status));
     g_hash_table_insert(master->sessions, session->handle, object_ref(session));
     if (!master->sweep_timer)

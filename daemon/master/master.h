@@ -28,6 +28,7 @@ void master_free(Master *master);
 
 /* A new reference, or NULL. */
 Session *master_find_session(Master *master, const char *handle);
+int master_count_sessions(Master *master);
 /* References to all sessions, oldest first. */
 GPtrArray *master_list_sessions(Master *master);
 /* Fails at the limit, and once the master is stopping. */

@@ -1,5 +1,6 @@
 #include "daemon/master/session.h"
 
+#include "common/memory.h"
 #include "daemon/master/run.h"
 
 #define MAX_CACHED_PROGRAMS 256
@@ -139,6 +140,7 @@ int64_t session_hold(Session *session, HeldKind kind, void *object, Status *stat
     LOCKED(&session->lock);
     if (session->closed.code)
         return status_copy(status, &session->closed);
+    TRY(memory_check(status));
     int64_t number = session->next_number[kind]++;
     g_hash_table_insert(session->held[kind], g_memdup2(&number, sizeof number), object_ref(object));
     return number;

@@ -9,8 +9,15 @@
 
 /* Strangers cannot make us resolve the cluster's names more often than this. */
 #define RESOLVE_INTERVAL_US G_TIME_SPAN_SECOND
+#define STALE_AFTER_US (30 * G_TIME_SPAN_SECOND)
 #define MAX_GROUPS 65536
 #define USER_RECORD_BYTES (1 << 20)
+
+typedef struct Name {
+    GArray *ips; /* Or NULL. */
+    int64_t resolved_at;
+    char text[];
+} Name;
 
 /* A caller that is being judged during a reload keeps the old ones alive. */
 typedef struct Hosts {
@@ -19,9 +26,8 @@ typedef struct Hosts {
     GHashTable *names;
 
     GMutex resolving;
-    int64_t resolved_at;
-    GMutex lock;
-    GArray *resolved;
+    _Atomic int64_t finished_round_began_at;
+    GMutex lock; /* For the contents of each Name. */
 } Hosts;
 
 struct Admission {
@@ -31,10 +37,18 @@ struct Admission {
 
 static void add_host(Hosts *hosts, const char *host) {
     IpRange range;
-    if (ip_range_parse(host, &range))
+    if (ip_range_parse(host, &range)) {
         g_array_append_val(hosts->ranges, range);
-    else
-        g_hash_table_add(hosts->names, g_strdup(host));
+        return;
+    }
+    Name *name = g_malloc0(sizeof *name + strlen(host) + 1);
+    g_stpcpy(name->text, host);
+    g_hash_table_replace(hosts->names, name->text, name);
+}
+
+static void name_free(void *name) {
+    g_clear_pointer(&((Name *)name)->ips, g_array_unref);
+    g_free(name);
 }
 
 static bool looks_like_a_name(const char *text) {
@@ -52,15 +66,13 @@ static void hosts_destroy(Object *object) {
     Hosts *hosts = (Hosts *)object;
     g_array_unref(hosts->ranges);
     g_hash_table_destroy(hosts->names);
-    g_array_unref(hosts->resolved);
     g_free(hosts);
 }
 
 static Hosts *hosts_new(void) {
     Hosts hosts = {{1, hosts_destroy},
                    g_array_new(FALSE, FALSE, sizeof(IpRange)),
-                   g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                   .resolved = g_array_new(FALSE, FALSE, sizeof(Ip))};
+                   g_hash_table_new_full(g_str_hash, g_str_equal, NULL, name_free)};
     return g_memdup2(&hosts, sizeof hosts);
 }
 
@@ -117,55 +129,74 @@ bool admission_admits_user(uid_t uid) {
     return uid == 0 || uid == geteuid() || is_in_group(uid);
 }
 
-static bool is_resolved(Hosts *hosts, Ip ip) {
+/* A name server that is away must not lock the cluster out, so then the last answer stands. */
+static void resolve(Hosts *hosts, Name *name) {
+    STATUS(status);
+    g_autoptr(GArray) ips = ip_resolve(name->text, &status);
     LOCKED(&hosts->lock);
-    return ip_in_list(ip, hosts->resolved);
+    name->resolved_at = g_get_monotonic_time();
+    if (status.code == STATUS_UNAVAILABLE)
+        return;
+    g_clear_pointer(&name->ips, g_array_unref);
+    name->ips = g_steal_pointer(&ips);
+}
+
+/* Only one caller is told that a name is stale, so that the others need not wait for the name server. */
+static Name *name_of(Hosts *hosts, Ip ip, bool *ret_is_stale) {
+    LOCKED(&hosts->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, hosts->names);
+    for (Name *name; g_hash_table_iter_next(&iterator, NULL, (void **)&name);)
+        if (name->ips && ip_in_list(ip, name->ips)) {
+            *ret_is_stale = g_get_monotonic_time() - name->resolved_at > STALE_AFTER_US;
+            if (*ret_is_stale)
+                name->resolved_at = g_get_monotonic_time();
+            return name;
+        }
+    return NULL;
+}
+
+/* An address that a host has left may be given to a stranger. */
+static bool is_resolved(Hosts *hosts, Ip ip) {
+    bool is_stale;
+    Name *name = name_of(hosts, ip, &is_stale);
+    if (!name || !is_stale)
+        return name;
+    resolve(hosts, name);
+    return name_of(hosts, ip, &is_stale);
 }
 
 /* Hosts move, so a miss is judged by a look-up that began after the caller came. */
-static void resolve_again(Hosts *hosts) {
-    int64_t arrived_at = g_get_monotonic_time();
-    LOCKED(&hosts->resolving);
-    if (hosts->resolved_at > arrived_at || g_hash_table_size(hosts->names) == 0)
+static void resolve_again(Hosts *hosts, int64_t arrived_at) {
+    if (hosts->finished_round_began_at > arrived_at || g_hash_table_size(hosts->names) == 0)
         return;
-    int64_t wait = hosts->resolved_at + RESOLVE_INTERVAL_US - g_get_monotonic_time();
-    if (hosts->resolved_at && wait > 0)
+    LOCKED(&hosts->resolving);
+    int64_t last = hosts->finished_round_began_at;
+    if (last > arrived_at)
+        return;
+    int64_t wait = last + RESOLVE_INTERVAL_US - g_get_monotonic_time();
+    if (last && wait > 0)
         g_usleep(wait);
-    hosts->resolved_at = g_get_monotonic_time();
-
-    GArray *resolved = g_array_new(FALSE, FALSE, sizeof(Ip));
+    int64_t began_at = g_get_monotonic_time();
     GHashTableIter iterator;
     g_hash_table_iter_init(&iterator, hosts->names);
-    for (void *name; g_hash_table_iter_next(&iterator, &name, NULL);) {
-        STATUS(tried_again_at_the_next_miss);
-        g_autoptr(GArray) ips = ip_resolve(name, &tried_again_at_the_next_miss);
-        if (ips)
-            g_array_append_vals(resolved, ips->data, ips->len);
-    }
-    g_mutex_lock(&hosts->lock);
-    g_array_unref(hosts->resolved);
-    hosts->resolved = resolved;
-    g_mutex_unlock(&hosts->lock);
+    for (void *name; g_hash_table_iter_next(&iterator, NULL, &name);)
+        resolve(hosts, name);
+    hosts->finished_round_began_at = began_at;
 }
 
-static bool is_listed(Hosts *hosts, Ip ip) {
+static bool is_listed(Hosts *hosts, Ip ip, int64_t arrived_at) {
     for (size_t i = 0; i < hosts->ranges->len; i++)
         if (ip_in_range(ip, g_array_index(hosts->ranges, IpRange, i)))
             return true;
     if (is_resolved(hosts, ip))
         return true;
-    resolve_again(hosts);
+    resolve_again(hosts, arrived_at);
     return is_resolved(hosts, ip);
 }
 
-static bool may_be_this_host(Ip ip) {
-    STATUS(status);
-    g_autoptr(GArray) own = ip_is_loopback(ip) ? NULL : ip_of_interfaces(&status);
-    return !own || ip_in_list(ip, own);
-}
-
-int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer, char **ret_client,
-                    Status *status) {
+int admission_check_since(Admission *admission, const SocketAddress *own, const SocketAddress *peer, int64_t arrived_at,
+                          char **ret_client, Status *status) {
     Ip ip = ip_of(&peer->any);
     g_autofree char *host = ip_format(ip), *address = ip_format_with_port(ip, port_of(peer));
     STATUS(lookup);
@@ -181,11 +212,16 @@ int admission_check(Admission *admission, const SocketAddress *own, const Socket
             uid);
     }
     *ret_client = g_strdup(address);
-    if (may_be_this_host(ip))
+    if (lookup.code == STATUS_RESOURCE_EXHAUSTED)
+        return status_copy(status, &lookup);
+    g_autoptr(GArray) interfaces = ip_is_loopback(ip) ? NULL : ip_of_interfaces(status);
+    if (status->code)
+        return -1;
+    if (!interfaces || ip_in_list(ip, interfaces))
         return status_set(status, STATUS_PERMISSION_DENIED, "flowd cannot tell which local user is calling from %s: %s",
                           address, lookup.message);
     _unref_ Hosts *hosts = current_hosts(admission);
-    if (is_listed(hosts, ip))
+    if (is_listed(hosts, ip, arrived_at))
         return 0;
     return status_set(status, STATUS_PERMISSION_DENIED,
                       "flowd does not admit %s, which is not a host of its cluster. To admit it, start flowd with "

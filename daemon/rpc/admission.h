@@ -20,7 +20,11 @@ void admission_free(Admission *admission);
 
 /* The rule for a caller on this host. May block on look-ups. */
 bool admission_admits_user(uid_t uid);
-/* Fails with PERMISSION_DENIED and the setting that would admit the caller. Describes the caller in either case. May
- * block on name look-ups. */
-int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer, char **ret_client,
-                    Status *status);
+/* Fails with PERMISSION_DENIED and the setting that would admit the caller, or with another code if it cannot tell just
+ * now. Describes the caller in any case. May block on name look-ups, unless one has begun since `arrived_at`. */
+int admission_check_since(Admission *admission, const SocketAddress *own, const SocketAddress *peer, int64_t arrived_at,
+                          char **ret_client, Status *status);
+static inline int admission_check(Admission *admission, const SocketAddress *own, const SocketAddress *peer,
+                                  char **ret_client, Status *status) {
+    return admission_check_since(admission, own, peer, g_get_monotonic_time(), ret_client, status);
+}

@@ -82,7 +82,8 @@ GArray *ip_resolve(const char *host, Status *status) {
     struct addrinfo *found;
     int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error) {
-        status_set(status, STATUS_UNAVAILABLE, "Cannot resolve '%s': %s", host, gai_strerror(error));
+        status_set(status, error == EAI_NONAME || error == EAI_NODATA ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE,
+                   "Cannot resolve '%s': %s", host, gai_strerror(error));
         return NULL;
     }
     GArray *ips = g_array_new(FALSE, FALSE, sizeof(Ip));

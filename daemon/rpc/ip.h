@@ -30,6 +30,6 @@ char *ip_format_with_port(Ip ip, uint16_t port);
 bool ip_range_parse(const char *text, IpRange *ret);
 bool ip_in_range(Ip ip, IpRange range);
 
-/* Arrays of Ip. Resolving a name may block. */
+/* Arrays of Ip. Resolving a name may block, and is NOT_FOUND only if it certainly has no address. */
 GArray *ip_resolve(const char *host, Status *status);
 GArray *ip_of_interfaces(Status *status);

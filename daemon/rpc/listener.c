@@ -15,6 +15,9 @@
 #define RESERVED_DESCRIPTORS 128
 #define ACCEPT_PAUSE_US 100000
 #define CROWD_PAUSE_US 100000
+#define PROBE_AFTER_SECONDS 60
+#define PROBE_EVERY_SECONDS 10
+#define PROBES 6
 
 /* gRPC closes a connection without telling us. A descriptor whose socket cookie has changed was closed. */
 typedef struct OpenSocket {
@@ -44,6 +47,7 @@ struct Listener {
 typedef struct Arrival {
     int fd;
     SocketAddress peer;
+    int64_t at;
 } Arrival;
 
 static uint64_t cookie_of(int fd) {
@@ -70,19 +74,27 @@ static bool has_hung_up(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) > 0;
 }
 
+/* The steps of a client whose host has vanished would wait for ever, and take elements that others should get. The
+ * client's kernel answers the probes, so a program that is merely stopped keeps its calls. */
+static void tune(int fd) {
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){PROBE_AFTER_SECONDS}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){PROBE_EVERY_SECONDS}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){PROBES}, sizeof(int));
+}
+
 static void judge(void *item, void *context) {
     g_autofree Arrival *arrival = item;
     Listener *listener = context;
     SocketAddress own = {0};
     socklen_t size = sizeof own;
-    int on = 1;
     getsockname(arrival->fd, &own.any, &size);
-    setsockopt(arrival->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    setsockopt(arrival->fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    tune(arrival->fd);
 
     STATUS(refusal);
     g_autofree char *client = NULL;
-    admission_check(listener->admission, &own, &arrival->peer, &client, &refusal);
+    admission_check_since(listener->admission, &own, &arrival->peer, arrival->at, &client, &refusal);
 
     g_mutex_lock(&listener->lock);
     if (!refusal.code && !count_socket(&listener->admitted, arrival->fd))
@@ -126,6 +138,7 @@ static int on_connection(sd_event_source *source, int fd, uint32_t events, void 
             g_usleep(ACCEPT_PAUSE_US); /* The socket stays readable, so returning at once would spin. */
         return 0;
     }
+    arrival.at = g_get_monotonic_time();
     bool local = ip_is_loopback(ip_of(&arrival.peer.any));
     LOCKED(&listener->lock);
     if (listener->n_unjudged >= MAX_UNJUDGED * (local ? 2 : 1)) {

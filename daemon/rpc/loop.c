@@ -2,6 +2,7 @@
 
 #include <absl/base/options.h>
 #include <dlfcn.h>
+#include <grpc/support/log.h>
 #include <malloc.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -9,6 +10,8 @@
 #include "common/memory.h"
 #include "daemon/exec/timer.h"
 #include "daemon/exec/workers.h"
+#include "daemon/log.h"
+#include "daemon/rpc/quota.h"
 #include "kernels/gpu/gpu.h"
 
 #define WATCH_INTERVAL_MS 25
@@ -25,6 +28,7 @@ static struct {
     atomic_bool watched;
     unsigned long seen; /* By the watch, on the timer thread. */
     int idle_ticks;
+    bool needs_thread;
     _Atomic(RpcActivityListener) on_activity;
     void *activity_context;
 
@@ -39,7 +43,7 @@ static _Thread_local struct {
     int64_t until, crowded_until;
 } linger;
 
-static void start_thread(void);
+static bool start_thread(void);
 
 /* Polling spares a client that sends tiny steps back to back the time that a sleeping CPU takes to wake, which is a
  * third of what the server spends on such a step. It stops as soon as one step comes late. */
@@ -80,10 +84,11 @@ static gboolean watch(void *unused) {
     bool stalled = progress == loop.seen;
     loop.seen = progress;
     if (stalled && progress % 2 == 1 && atomic_compare_exchange_strong(&loop.progress, &progress, progress + 1))
-        start_thread();
+        loop.needs_thread = true;
+    loop.needs_thread = loop.needs_thread && !start_thread();
     if (!stalled && loop.on_activity)
         loop.on_activity(loop.activity_context);
-    loop.idle_ticks = stalled ? loop.idle_ticks + 1 : 0;
+    loop.idle_ticks = stalled && !loop.needs_thread ? loop.idle_ticks + 1 : 0;
     if (loop.idle_ticks < WATCH_IDLE_TICKS)
         return G_SOURCE_CONTINUE;
 
@@ -113,10 +118,20 @@ static void *handle_events(void *unused) {
     return NULL;
 }
 
-static void start_thread(void) {
+/* False if the process has all the threads that it may have. */
+static bool start_thread(void) {
     LOCKED(&loop.lock);
-    loop.n_threads++;
-    g_thread_unref(g_thread_new("flowd-rpc", handle_events, NULL));
+    g_autoptr(GThread) thread = g_thread_try_new("flowd-rpc", handle_events, NULL, NULL);
+    loop.n_threads += thread != NULL;
+    return thread;
+}
+
+/* A stranger can cause these at will, with a failed handshake or a bad header, and they quote what was sent. */
+static void on_grpc_message(gpr_log_func_args *entry) {
+    if (entry->severity == GPR_LOG_SEVERITY_ERROR)
+        log_refusal(strstr(entry->file, "/tsi/") ? "a TLS handshake" : "something in gRPC", entry->message);
+    else
+        log_info("gRPC: %s", entry->message);
 }
 
 /* Debian builds Abseil with its deadlock detector on, which puts every lock of gRPC's in one graph behind one spin
@@ -143,9 +158,12 @@ void rpc_loop_start(RpcTraffic traffic) {
     /* Admission resolves names through the C library, and calls to peers must agree with it. */
     g_setenv("GRPC_DNS_RESOLVER", "native", TRUE);
     stop_detecting_deadlocks();
+    gpr_set_log_function(on_grpc_message);
     grpc_init();
+    rpc_quota_start();
     loop.queue = grpc_completion_queue_create_for_next(NULL);
-    start_thread();
+    if (!start_thread())
+        g_error("Cannot start a thread");
 }
 
 void rpc_loop_on_activity(RpcActivityListener listener, void *context) {

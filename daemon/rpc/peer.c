@@ -8,6 +8,7 @@
 #include "daemon/exec/workers.h"
 #include "daemon/link/link.h"
 #include "daemon/log.h"
+#include "daemon/rpc/quota.h"
 #include "daemon/rpc/server.h"
 #include "proto/master.pb-c.h"
 
@@ -89,7 +90,8 @@ char *status_blamed_task(const Status *status) {
 
 static grpc_channel *open_channel(const Tls *tls, const char *address) {
     grpc_arg arguments[] = {
-        RPC_INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MESSAGE_MAX_BYTES),
+        RPC_RECEIVE_ARGS,
+        rpc_quota_arg(),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_RETRIES, 0),
         RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
@@ -156,12 +158,8 @@ static char *details_of(const PeerCall *call) {
 
 static void *read_response(PeerCall *call, Status *status) {
     const Peer *peer = call->peer;
-    if (call->code == GRPC_STATUS_OK && call->response) {
-        counters.received_bytes += (long)grpc_byte_buffer_length(call->response);
-        void *response = message_decode(call->response, call->response_type, &call->arena, status);
-        grpc_byte_buffer_destroy(g_steal_pointer(&call->response));
-        return response;
-    }
+    if (call->code == GRPC_STATUS_OK && call->response)
+        return message_receive(g_steal_pointer(&call->response), call->response_type, &call->arena, status);
     g_autofree char *details = details_of(call);
     StatusCode code = call->code == GRPC_STATUS_OK ? STATUS_INTERNAL : (StatusCode)call->code;
     if ((code == STATUS_UNAVAILABLE || code == STATUS_DEADLINE_EXCEEDED) && !strstr(details, REMOTE_ERROR_PREFIX)) {
@@ -211,7 +209,7 @@ static void note_outcome(PeerCall *call) {
 static void on_ended(RpcEvent *event, bool ok) {
     PeerCall *call = container_of(event, PeerCall, ended);
     note_outcome(call);
-    if (call->response && grpc_byte_buffer_length(call->response) > INLINE_RESPONSE_BYTES && workers_on_rpc_thread())
+    if (message_may_exceed(call->response, INLINE_RESPONSE_BYTES) && workers_on_rpc_thread())
         workers_post(&call->job);
     else
         complete(&call->job);
@@ -221,9 +219,7 @@ static void on_link_part(LinkCall *linked, grpc_byte_buffer *payload) {
     PeerCall *call = container_of(linked, PeerCall, linked);
     ARENA(arena);
     STATUS(status);
-    counters.received_bytes += (long)grpc_byte_buffer_length(payload);
-    void *response = message_decode(payload, call->response_type, &arena, &status);
-    grpc_byte_buffer_destroy(payload);
+    void *response = message_receive(payload, call->response_type, &arena, &status);
     if (call->part)
         call->part(call->context, response, &status);
 }

@@ -56,7 +56,11 @@ int socket_peer_owner(const SocketAddress *own, const SocketAddress *peer, uid_t
     if (error == ENOENT || (!error && answer.socket.idiag_state == TCP_LISTEN))
         return status_set(status, STATUS_NOT_FOUND, "the kernel knows no such connection");
     if (error)
-        return status_set(status, STATUS_INTERNAL, "socket diagnostics failed: %s", g_strerror(error));
+        return status_set(status,
+                          error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS
+                              ? STATUS_RESOURCE_EXHAUSTED
+                              : STATUS_INTERNAL,
+                          "socket diagnostics failed: %s", g_strerror(error));
     /* A socket that its process has closed has no inode, and is reported as root's. */
     if (answer.socket.idiag_inode == 0)
         return status_set(status, STATUS_INTERNAL, "it has closed its socket");

@@ -1,6 +1,7 @@
 #include "daemon/rpc/tls-listener.h"
 
-#include <grpc/support/log.h>
+#include <errno.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "daemon/log.h"
@@ -19,12 +20,20 @@ struct TlsListener {
     Port ports[];
 };
 
-/* gRPC would print each failed handshake, however many there are. */
-static void on_grpc_message(gpr_log_func_args *entry) {
-    if (strstr(entry->file, "/tsi/"))
-        log_refusal("a TLS handshake", entry->message);
-    else
-        log_warning("gRPC: %s", entry->message);
+/* All of gRPC's listening sockets have one number. */
+static atomic_int tls_port;
+
+/* gRPC 1.51 never accepts on a socket again once this has failed, as it does when descriptors run out. Told instead
+ * that nobody is waiting, it tries again at the next caller. Its call comes here, since a program's symbols take
+ * precedence.
+ */
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags) {
+    int accepted = (int)syscall(SYS_accept4, fd, address.__sockaddr__, size, flags), error = errno;
+    if (accepted < 0) {
+        SocketAddress own = listen_address_of(fd);
+        errno = port_of(&own) == tls_port && error != EINTR ? EAGAIN : error;
+    }
+    return accepted;
 }
 
 /* gRPC asks before each handshake. */
@@ -56,6 +65,7 @@ static int open_port(Port *port, RpcServer *server, int plaintext_socket, Status
     if (number > UINT16_MAX)
         return status_invalid(status, "It would be %d, which is past 65535", number);
     TRY(check_free(ip_of(&beside.any), number, status));
+    tls_port = number;
 
     g_autofree char *address = ip_format_with_port(ip_of(&beside.any), number);
     grpc_server_credentials *credentials =
@@ -70,7 +80,6 @@ static int open_port(Port *port, RpcServer *server, int plaintext_socket, Status
 }
 
 TlsListener *tls_listener_new(RpcServer *server, Tls *tls, const GArray *sockets, Status *status) {
-    gpr_set_log_function(on_grpc_message);
     TlsListener *listener = g_malloc0(sizeof *listener + sockets->len * sizeof(Port));
     listener->tls = object_ref(tls);
     listener->n_ports = sockets->len;

@@ -33,9 +33,8 @@ static void name_first_silent(void *first, const char *task, const char *address
 
 static char *describe(const StatusLine *line, double steps_per_second) {
     const Control *control = line->control;
-    g_autoptr(GPtrArray) own_sessions = master_list_sessions(control->master);
-    int n_sessions =
-        (int)own_sessions->len + worker_sessions_count(control->worker_sessions) + contexts_count(control->contexts);
+    int n_sessions = master_count_sessions(control->master) + worker_sessions_count(control->worker_sessions) +
+                     contexts_count(control->contexts);
     g_autofree char *used = g_format_size_full(memory_used(), G_FORMAT_SIZE_IEC_UNITS), *silent = NULL;
     g_autofree char *limit = g_format_size_full(memory_limit(), G_FORMAT_SIZE_IEC_UNITS);
     peers_visit_silent(control->task->peers, name_first_silent, &silent);

@@ -1,6 +1,7 @@
 #include "daemon/worker/worker-session.h"
 
 #include "common/limits.h"
+#include "common/memory.h"
 #include "daemon/log.h"
 #include "daemon/worker/graph-run.h"
 
@@ -9,6 +10,7 @@ struct WorkerSessions {
     WorkerSession *legacy;
     GMutex lock;
     GHashTable *by_handle;
+    GHashTable *incarnations; /* Of masters by name, as far as they are known to have no older sessions here. */
     bool closed;
 };
 
@@ -68,11 +70,13 @@ WorkerSessions *worker_sessions_new(Task *task) {
     sessions->task = task;
     sessions->legacy = session_new(task, &(CreateWorkerSessionRequest)CREATE_WORKER_SESSION_REQUEST__INIT, NULL);
     sessions->by_handle = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, object_unref);
+    sessions->incarnations = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     return sessions;
 }
 
 void worker_sessions_free(WorkerSessions *sessions) {
     g_hash_table_destroy(sessions->by_handle);
+    g_hash_table_destroy(sessions->incarnations);
     object_unref(sessions->legacy);
     g_free(sessions);
 }
@@ -117,18 +121,33 @@ static void close_sessions(WorkerSessions *sessions, const WorkerSession *newer,
         session_close(taken->pdata[i], reason);
 }
 
+/* Spares most new sessions a search of all the others. */
+static bool is_new_incarnation(WorkerSessions *sessions, const WorkerSession *session) {
+    LOCKED(&sessions->lock);
+    const int64_t *known = g_hash_table_lookup(sessions->incarnations, session->master_task);
+    if (known && *known == session->master_incarnation)
+        return false;
+    if (g_hash_table_size(sessions->incarnations) > 2 * g_hash_table_size(sessions->by_handle))
+        g_hash_table_remove_all(sessions->incarnations);
+    g_hash_table_insert(sessions->incarnations, g_strdup(session->master_task),
+                        g_memdup2(&session->master_incarnation, sizeof(int64_t)));
+    return true;
+}
+
 int worker_sessions_create(WorkerSessions *sessions, const CreateWorkerSessionRequest *request, Status *status) {
     if (!*request->session_handle)
         return status_invalid(status, "A worker session needs a handle");
     _unref_ WorkerSession *session = session_new(sessions->task, request, status);
     if (!session)
         return -1;
-    close_sessions(sessions, session, &(Status){STATUS_ABORTED, "The session's master has restarted"});
+    if (is_new_incarnation(sessions, session))
+        close_sessions(sessions, session, &(Status){STATUS_ABORTED, "The session's master has restarted"});
     LOCKED(&sessions->lock);
     if (sessions->closed)
         return status_set(status, STATUS_UNAVAILABLE, "flowd is shutting down");
     if (g_hash_table_contains(sessions->by_handle, session->handle))
         return status_set(status, STATUS_ALREADY_EXISTS, "The worker session %s already exists", session->handle);
+    TRY(memory_check(status));
     TRY(limit_check(LIMIT_SESSIONS, g_hash_table_size(sessions->by_handle) + 1, status));
     g_hash_table_insert(sessions->by_handle, session->handle, object_ref(session));
     return 0;

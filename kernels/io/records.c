@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <zlib.h>
 
+#include "common/limits.h"
 #include "kernels/io/checksum.h"
 
 #define DEFLATE_MEMORY_LEVEL 9
@@ -32,6 +33,9 @@ int reader_record(Reader *reader, String **ret, Status *status) {
         return bad_record(reader, "truncated", position, status);
     if (header.checksum != checksum_of(&header, sizeof header.length) || header.length > INT64_MAX)
         return bad_record(reader, "corrupted", position, status);
+    if (reader->inflater && limit_check(LIMIT_DECOMPRESSED_SIZE, header.length, status) < 0)
+        return status_prefix(status, "%s has a record of %" PRIu64 " bytes at %" PRId64, reader->file.path,
+                             header.length, position);
     _unref_ String *record = NULL;
     uint32_t checksum;
     TRY(reader_exactly(reader, (int64_t)header.length, &record, status));

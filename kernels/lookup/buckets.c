@@ -1,5 +1,6 @@
 #include "kernels/lookup/buckets.h"
 
+#include "common/memory.h"
 #include "kernels/array/access.h"
 #include "kernels/parallel.h"
 #include "kernels/strings/hash.h"
@@ -205,6 +206,7 @@ static int make_room(Buckets *buckets, int64_t extra, Status *status) {
 
 int buckets_insert(Buckets *buckets, const Tensor *keys, const Tensor *values, Status *status) {
     int64_t end = keys->count / buckets->layout.key_width;
+    TRY(memory_check(status));
     TRY(make_room(buckets, end, status));
     uint64_t hashes[BATCH];
     for (int64_t row = 0; row < end;)

@@ -126,6 +126,7 @@ static int insert(Barrier *barrier, Call *call) {
     TRY(check_values(barrier, call, index));
     if (barrier->cancelled)
         return is_closed(barrier, call, "");
+    TRY(memory_check(call->status));
     ITEMS(keys);
     ITEMS(values);
     TRY(items_unstack(&keys, call->in[1], call->status));

@@ -189,6 +189,7 @@ int queue_enqueue(Queue *queue, Call *call, const QueueRequest *request) {
     call->context = (void *)request;
     if (queue->closed)
         return closed_to_enqueues(queue, call);
+    TRY(memory_check(call->status));
     int result = TAILQ_EMPTY(&queue->enqueuers) ? try_enqueue(queue, call) : CALL_PARKED;
     if (result == CALL_PARKED) {
         call_park(call, queue, queue->waits_for_room, cancel_enqueue);

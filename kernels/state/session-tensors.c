@@ -1,5 +1,6 @@
 /* Tensors that a client keeps between steps and names by a string. Each belongs to the kernel that stored it, and so
  * goes with its session at the latest. */
+#include "common/memory.h"
 #include "kernels/kernel.h"
 
 typedef struct Stored {
@@ -31,6 +32,7 @@ static void keep_destroy(void *state) {
 
 /* Clients read the node and the device from the handle. */
 static int keep_cpu(Call *call) {
+    TRY(memory_check(call->status));
     g_autofree char *id = g_uuid_string_random();
     g_autofree char *handle = g_strjoin(";", call->kernel->name, id, call->kernel->device, NULL);
     if (!call_output(call, 0, SHAPE()))

@@ -133,6 +133,7 @@ static int put(Waitable *waitable, Call *call) {
         (area->capacity > 0 && count == width && g_tree_nnodes(area->complete) >= area->capacity))
         return CALL_PARKED;
 
+    TRY(memory_check(call->status));
     int64_t key = skipped ? tensor_index(call->in[0], 0) : area->next_key;
     Tuple *tuple = count < width ? g_tree_lookup(area->incomplete, &key) : NULL;
     if (tuple)
