@@ -253,6 +253,17 @@ void memory_free(void *block, size_t size) {
     push(&shared.blocks[size_class], block);
 }
 
+bool memory_claim(size_t size) {
+    if (fits(atomic_fetch_add(&used, size) + size, size))
+        return true;
+    used -= size;
+    return false;
+}
+
+void memory_unclaim(size_t size) {
+    used -= size;
+}
+
 static size_t piece_bytes(size_t size) {
     return sizeof(Slab *) + ((size + sizeof(Slab *) - 1) & -sizeof(Slab *));
 }

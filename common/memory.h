@@ -34,8 +34,12 @@ void *memory_alloc(size_t size, Status *status);
 /* `size` must be what the block was allocated with. */
 void memory_free(void *block, size_t size);
 
-/* The same for things that are mostly tiny and come in thousands. They are aligned only like a pointer, because several
- * share a block, which is freed with the last of them. */
+/* Counts memory from elsewhere, such as a shared mapping, as allocated. Returns false if it does not fit. */
+bool memory_claim(size_t size);
+void memory_unclaim(size_t size);
+
+/* As memory_alloc(), for things that are mostly tiny and come in thousands. They are aligned only like a pointer,
+ * because several share a block, which is freed with the last of them. */
 void *memory_alloc_piece(size_t size, Status *status);
 void memory_free_piece(void *piece, size_t size);
 

@@ -196,15 +196,14 @@ static int start(BusCalls *calls, const BusMethod *method, sd_bus_message *messa
 
     BusCall *call = g_new(BusCall, 1);
     *call = (BusCall){{on_answer}, calls, method, sd_bus_message_ref(message), !caller->admitted};
-    Job *job;
-    call->rpc = rpc_call_carried(&call->carrier, method->rpc, method->service, request, caller->description, &job);
+    call->rpc = rpc_call_carried(&call->carrier, method->rpc, method->service, request, caller->description);
     LIST_INSERT_HEAD(&caller->open, call, link);
     calls->n_open++;
     calls->n_from_outsiders += call->from_outsider;
     if (method->computes)
-        workers_post(job);
+        workers_post(rpc_job(call->rpc));
     else
-        side_threads_post(job);
+        side_threads_post(rpc_job(call->rpc));
     return 0;
 }
 

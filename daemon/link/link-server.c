@@ -70,9 +70,8 @@ static void take_request(ServedLink *link, Packet *packet) {
     }
     hang_up(link, packet->call); /* Only a faulty client reuses an id. */
     Caller *caller = g_memdup2(&(Caller){{answer, send_part}, object_ref(link), packet->call}, sizeof *caller);
-    Job *job;
     RpcCall *call =
-        rpc_call_carried(&caller->carrier, method, service, g_steal_pointer(&packet->payload), link->client, &job);
+        rpc_call_carried(&caller->carrier, method, service, g_steal_pointer(&packet->payload), link->client);
     g_mutex_lock(&link->lock);
     g_hash_table_insert(link->calls, GUINT_TO_POINTER(packet->call), call);
     g_mutex_unlock(&link->lock);

@@ -224,7 +224,7 @@ RpcCall *rpc_call_new(const Endpoint *endpoint) {
 }
 
 RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *service, grpc_byte_buffer *request,
-                          const char *client, Job **ret_job) {
+                          const char *client) {
     Carried *carried = g_malloc(sizeof(Carried) + strlen(client) + 1);
     *carried = (Carried){carrier, {.method = method, .service = service}};
     g_stpcpy(carried->client, client);
@@ -232,8 +232,11 @@ RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *se
     call->payload = request;
     call->carried = carried;
     call->details.deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
-    *ret_job = &call->job;
     return call;
+}
+
+Job *rpc_job(RpcCall *call) {
+    return &call->job;
 }
 
 void rpc_hang_up(RpcCall *call) {

@@ -9,7 +9,7 @@
 #include "common/limits.h"
 #include "common/memory.h"
 #include "common/varint.h"
-#include "kernels/tensor.h"
+#include "kernels/block.h"
 
 #define LARGE_BYTES 8192
 #define TENSOR_CONTENT_FIELD 4
@@ -85,11 +85,26 @@ static void write_varint(Decoder *decoder, uint64_t value) {
     decoder->size = varint_write(decoder->skeleton + decoder->size, value) - decoder->skeleton;
 }
 
-static int lift_content(Decoder *decoder, size_t length) {
+/* The arena holds the result. A link delivers content as a slice of its own, which needs no copy. */
+static Tensor *read_content(Decoder *decoder, size_t length) {
+    const grpc_slice *next = decoder->in == decoder->in_end ? decoder->next_slice : NULL;
+    Block *block = next && GRPC_SLICE_LENGTH(*next) == length ? block_find(GRPC_SLICE_START_PTR(*next), length) : NULL;
+    if (block) {
+        decoder->next_slice++;
+        decoder->position += length;
+        return arena_adopt(decoder->arena, object_ref(block), object_unref, decoder->status) < 0 ? NULL : block->bytes;
+    }
     Tensor *content = tensor_new(DT_UINT8, SHAPE((int64_t)length), decoder->status);
     if (!content || arena_adopt(decoder->arena, content, tensor_release, decoder->status) < 0)
-        return -1;
+        return NULL;
     read_bytes(decoder, content->data, length);
+    return content;
+}
+
+static int lift_content(Decoder *decoder, size_t length) {
+    const Tensor *content = read_content(decoder, length);
+    if (!content)
+        return -1;
     uint64_t address = (uintptr_t)content;
     write_varint(decoder, (uint64_t)LIFTED_CONTENT_FIELD << 3 | WIRE_FIXED64);
     memcpy(decoder->skeleton + decoder->size, &address, sizeof address);

@@ -89,10 +89,12 @@ typedef struct RpcCarrier {
     void (*send_part)(struct RpcCarrier *carrier, grpc_byte_buffer *response);
 } RpcCarrier;
 
-/* Takes `request`. The carrier posts the job that handles the call, and owes it one rpc_hang_up(). */
+/* Takes `request`. The carrier has the call handled in one of the next two ways, and owes it one rpc_hang_up(). */
 RpcCall *rpc_call_carried(RpcCarrier *carrier, const RpcMethod *method, void *service, grpc_byte_buffer *request,
-                          const char *client, Job **ret_job);
-/* On the RPC thread, in place of posting that job: handles the call on whichever thread suits it. */
+                          const char *client);
+/* For the carrier to post. */
+Job *rpc_job(RpcCall *call);
+/* On the RPC thread: handles the call on whichever thread suits it. */
 void rpc_dispatch(RpcCall *call);
 /* The message of a status, cut to what clients accept. */
 grpc_slice rpc_status_text(const Status *status);

@@ -73,9 +73,8 @@ static void on_received(RpcEvent *event, bool ok) {
         finish(stream, &(Status){0});
         return;
     }
-    Job *job;
     RpcCall *call = rpc_call_carried(&((Stream *)object_ref(stream))->carrier, stream->method, stream->service,
-                                     g_steal_pointer(&stream->message), stream->client, &job);
+                                     g_steal_pointer(&stream->message), stream->client);
     set_current(stream, call, false);
     rpc_dispatch(call);
 }
