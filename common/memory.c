@@ -22,6 +22,7 @@
 #define SQUEEZE_EVERY_US 100000
 #define ROOM_STEPS 128
 #define MARGIN_FRACTION 32
+#define LEAST_MARGIN_BYTES (4 << 20)
 /* Small, because one piece that lives on keeps it all. */
 #define SLAB_BYTES 1024
 #define LARGEST_PIECE 160
@@ -122,7 +123,7 @@ static void *map_block(size_t size) {
 static void *system_alloc(size_t size) {
     void *block = map_block(size);
     if (block)
-        note_held(process.held += size);
+        note_held(atomic_fetch_add(&process.held, size) + size);
     return block;
 }
 
@@ -131,7 +132,7 @@ static void system_free(void *block, size_t size) {
         free(block);
     else
         munmap(block, size);
-    note_held(process.held -= size);
+    note_held(atomic_fetch_sub(&process.held, size) - size);
 }
 
 static void measure(void) {
@@ -342,7 +343,7 @@ int memory_check(Status *status) {
         LOCKED(&shared.lock);
         empty_shared_cache();
     }
-    return fits(used + limit / MARGIN_FRACTION, 0) ? 0 : explain_full(status);
+    return fits(used + MAX(limit / MARGIN_FRACTION, LEAST_MARGIN_BYTES), 0) ? 0 : explain_full(status);
 }
 
 size_t memory_room(void) {

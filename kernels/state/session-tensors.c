@@ -15,19 +15,23 @@ static void stored_free(void *stored) {
     g_free(stored);
 }
 
-/* Needs the lock. */
-static GHashTable *store(void) {
-    static GHashTable *by_handle;
-    return by_handle = by_handle ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, stored_free);
+static int compare_handles(const void *a, const void *b, void *unused) {
+    return strcmp(a, b);
 }
 
-static gboolean belongs_to(void *handle, void *stored, void *owner) {
-    return ((Stored *)stored)->owner == owner;
+/* Needs the lock. A hash table would leap past the memory limit when it doubles. */
+static GTree *store(void) {
+    static GTree *by_handle;
+    return by_handle = by_handle ?: g_tree_new_full(compare_handles, NULL, g_free, stored_free);
 }
 
 static void keep_destroy(void *state) {
     LOCKED(&lock);
-    g_hash_table_foreach_remove(store(), belongs_to, state);
+    for (GTreeNode *node = g_tree_node_first(store()), *next; node; node = next) {
+        next = g_tree_node_next(node);
+        if (((Stored *)g_tree_node_value(node))->owner == state)
+            g_tree_remove(store(), g_tree_node_key(node));
+    }
 }
 
 /* Clients read the node and the device from the handle. */
@@ -39,8 +43,8 @@ static int keep_cpu(Call *call) {
         return -1;
     TRY(tensor_set_string(call->out[0], 0, handle, strlen(handle), call->status));
     LOCKED(&lock);
-    g_hash_table_insert(store(), g_steal_pointer(&handle),
-                        g_memdup2(&(Stored){call->state, tensor_ref(call->in[0])}, sizeof(Stored)));
+    g_tree_insert(store(), g_steal_pointer(&handle),
+                  g_memdup2(&(Stored){call->state, tensor_ref(call->in[0])}, sizeof(Stored)));
     return 0;
 }
 
@@ -49,12 +53,12 @@ static int use_cpu(Call *call) {
     TRY(tensor_check_rank(call->in[0], 0, "handle", call->status));
     const char *handle = string_data(tensor_object(call->in[0], 0));
     LOCKED(&lock);
-    const Stored *stored = g_hash_table_lookup(store(), handle);
+    const Stored *stored = g_tree_lookup(store(), handle);
     if (!stored)
         return call_invalid(call, "The tensor with handle '%s' is not in the session store", handle);
     if (call->n_out > 0)
         return call_forward(call, 0, stored->value);
-    g_hash_table_remove(store(), handle);
+    g_tree_remove(store(), handle);
     return 0;
 }
 
