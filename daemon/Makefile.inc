@@ -43,6 +43,7 @@ daemon_sources = \
 	daemon/exec/dataflow.c daemon/exec/dataflow.h \
 	daemon/exec/frame-id.c daemon/exec/frame-id.h \
 	daemon/exec/function.c daemon/exec/library.h \
+	daemon/exec/numbering.c daemon/exec/numbering.h \
 	daemon/exec/plan.c daemon/exec/plan.h \
 	daemon/exec/remote-call.c \
 	daemon/exec/rendezvous.c daemon/exec/rendezvous.h \
@@ -52,6 +53,7 @@ daemon_sources = \
 	daemon/exec/trace.c daemon/exec/trace.h \
 	daemon/exec/transfer-ops.c daemon/exec/transfer-ops.h \
 	daemon/exec/workers.c daemon/exec/workers.h \
+	daemon/graph/controls.c \
 	daemon/graph/device.c daemon/graph/device.h \
 	daemon/graph/duplicates.c \
 	daemon/graph/export.c \

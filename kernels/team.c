@@ -6,6 +6,8 @@
 
 /* Longer than most gaps between the loops of a step. Waking a thread takes a good part of it. */
 #define SPIN_MICROSECONDS 100
+/* A few microseconds, so that a loop seldom starts during the system call. */
+#define LOOKS_BETWEEN_YIELDS 4000
 #define CACHE_LINE 64
 
 typedef struct Member {
@@ -48,6 +50,8 @@ static void await(Member *member) {
         if (g_get_monotonic_time() < until) {
             if (!is_owner(member))
                 sched_yield();
+            for (int look = 0; look < LOOKS_BETWEEN_YIELDS && must_wait(member); look++)
+                continue;
             continue;
         }
         member->asleep = true;

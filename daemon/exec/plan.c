@@ -2,6 +2,7 @@
 
 #include "daemon/exec/frame-id.h"
 #include "daemon/exec/library.h"
+#include "daemon/exec/numbering.h"
 
 struct KernelCache {
     Object object;
@@ -63,22 +64,10 @@ static int prepare_graph(Graph *graph, bool optimize, Status *status) {
     TRY(graph_optimize(graph, status));
     TRY(graph_merge_duplicates(graph, status));
     TRY(graph_skip_unused(graph, status));
-    TRY(graph_fuse(graph, status));
     TRY(graph_fuse_loops(graph, status));
+    TRY(graph_loosen_controls(graph, status));
+    TRY(graph_fuse(graph, status));
     return graph_fuse_elementwise(graph, status);
-}
-
-/* Transfers go first, since other tasks wait for them. Updates of variables go last; see OP_WRITES. */
-static int urgency(const Node *node) {
-    return node->role == ROLE_SEND || node->role == ROLE_RECV ? 0 : node->def.op->flags & OP_WRITES ? 2 : 1;
-}
-
-/* Leaves each node's instruction number in its mark. */
-static void number_instructions(Plan *plan) {
-    for (int level = 0; level <= 2; level++)
-        GRAPH_FOREACH (node, plan->graph)
-            if (!node_is_immediate(node) && urgency(node) == level)
-                node->mark = plan->n_instructions++;
 }
 
 static int read_operand(Plan *plan, const Node *node, Instruction *instruction, Status *status) {
@@ -208,7 +197,7 @@ static int add_to_frame(Plan *plan, const Node *node, Status *status) {
 
 static int build(Plan *plan, KernelCache *kernels, Status *status) {
     TRY(plan->n_frames = graph_find_frames(plan->graph, status));
-    number_instructions(plan);
+    TRY(plan->n_instructions = number_instructions(plan->graph, status));
     if (!(plan->instructions = arena_new(&plan->arena, Instruction, plan->n_instructions, status)) ||
         !(plan->frames = arena_new(&plan->arena, PlanFrame, plan->n_frames, status)))
         return -1;

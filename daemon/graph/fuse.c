@@ -1,7 +1,10 @@
-/* Lets a bias, a ReLU or a sum ride on the matrix product or convolution before them, and a transposition on the
- * product after it. Each saves a pass over memory. */
+/* Lets a bias, a ReLU or a sum ride on the matrix product or convolution before them, a transposition on the
+ * product after it, and a ReLU's gradient on that of the pooling after it. Each saves a pass over memory. */
 #include "daemon/graph/passes.h"
 #include "kernels/dnn/epilogue.h"
+#include "kernels/dnn/pool.h"
+
+#define SPLIT_MAX_TERMS 8
 
 static bool is_op(const Node *node, const char *name) {
     return g_str_equal(node->def.op_name, name);
@@ -74,6 +77,33 @@ static void fuse_sum(Graph *graph, Node *sum) {
     }
 }
 
+/* Sums of two can be fused, and add up in the same order. */
+static void split_sum(Graph *graph, Node *sum) {
+    Edge so_far = sum->edges[0];
+    for (int i = 1; i < sum->n_data; i++) {
+        Node *pair = graph_add_copy(graph, sum);
+        node_set_attrs(graph, pair, ATTRS(ATTR_INT("N", 2)));
+        if (graph->failure.code || node_bind(graph, pair, &graph->failure) < 0)
+            return;
+        node_add_edge(graph, pair, so_far);
+        node_add_edge(graph, pair, sum->edges[i]);
+        so_far = (Edge){pair, 0};
+    }
+    node_copy_controls(graph, so_far.node, sum);
+    node_replace(graph, sum, so_far.node);
+}
+
+static void fuse_pool_gradient(Graph *graph, Node *relu) {
+    Node *pool = sole_input(relu, 0);
+    if (!pool || !is_op(pool, "MaxPoolGrad") || pool->def.share || relu->def.output_types[0] != DT_FLOAT ||
+        node_may_read_ref(pool) || pool->edges[0].node != relu->edges[1].node ||
+        pool->edges[0].index != relu->edges[1].index)
+        return;
+    node_set_attrs(graph, pool, ATTRS(ATTR_BOOL(POOL_RECTIFIES_ATTR, true)));
+    node_copy_controls(graph, pool, relu);
+    node_replace(graph, relu, pool);
+}
+
 static bool transposes_a_matrix(Graph *graph, const Node *node) {
     if (!is_op(node, "Transpose") || node_may_read_ref(node) || !node_is_immediate(node->edges[1].node))
         return false;
@@ -98,6 +128,11 @@ static void absorb_transposes(Graph *graph, Node *product) {
 
 int graph_fuse(Graph *graph, Status *status) {
     graph_find_refs(graph);
+    GRAPH_FOREACH (node, graph)
+        if (node->n_data > 2 && node->n_data <= SPLIT_MAX_TERMS && is_op(node, "AddN") &&
+            node->def.output_types[0] == DT_FLOAT && !node_may_read_ref(node))
+            split_sum(graph, node);
+    TRY(graph_sort_if_rewired(graph, status));
     GRAPH_FOREACH (node, graph) {
         node->mark = 0;
         if (is_op(node, "MatMul"))
@@ -110,6 +145,8 @@ int graph_fuse(Graph *graph, Status *status) {
         Node *node = graph_node(graph, id);
         if (node->n_data == 2 && is_op(node, "AddN") && node->def.output_types[0] == DT_FLOAT)
             fuse_sum(graph, node);
+        else if (is_op(node, "ReluGrad"))
+            fuse_pool_gradient(graph, node);
         else
             fuse_layer(graph, node);
     }

@@ -5,14 +5,6 @@
 /* Larger results are cheaper to compute when needed than to keep in every plan. */
 #define FOLD_MAX_BYTES (64 << 10)
 #define FOLD_MAX_ARITY 64
-#define MOVED_CONTROLS_MAX 4
-
-static void add_control_once(Graph *graph, Node *node, Node *before) {
-    for (int i = node->n_data; i < MIN(node->n_edges, node->n_data + 2 * MOVED_CONTROLS_MAX); i++)
-        if (node->edges[i].node == before)
-            return;
-    node_add_control(graph, node, before);
-}
 
 static void bypass_identity(Graph *graph, Node *node, int input) {
     const Node *source = node->edges[input].node;
@@ -35,11 +27,11 @@ static void free_constant(Graph *graph, Node *node, int input) {
         return;
     node->edges[input].node = bare;
     for (int i = 0; i < constant->n_edges; i++)
-        add_control_once(graph, node, constant->edges[i].node);
+        node_add_control_once(graph, node, constant->edges[i].node);
 }
 
 static bool can_fold(const Node *node) {
-    if (node->role != ROLE_KERNEL || (node->def.op->flags & (OP_STATEFUL | OP_BLOCKS)) || node->n_data == 0 ||
+    if (node->role != ROLE_KERNEL || (node->def.op->flags & (OP_STATEFUL | OP_BLOCKS | OP_SLOW)) || node->n_data == 0 ||
         node->n_data > FOLD_MAX_ARITY || node->def.n_outputs == 0 || node->def.n_outputs > FOLD_MAX_ARITY)
         return false;
     for (int i = 0; i < node->n_data; i++)

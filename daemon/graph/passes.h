@@ -47,11 +47,19 @@ int graph_partition(Graph *graph, Graph **parts, int n_tasks, Status *status);
 int graph_optimize(Graph *graph, Status *status);
 int graph_merge_duplicates(Graph *graph, Status *status);
 int graph_skip_unused(Graph *graph, Status *status);
-int graph_fuse(Graph *graph, Status *status);
 int graph_fuse_loops(Graph *graph, Status *status);
+int graph_loosen_controls(Graph *graph, Status *status);
+int graph_fuse(Graph *graph, Status *status);
 int graph_fuse_elementwise(Graph *graph, Status *status);
 /* A node for one of the ops of kernels/fused/fusion.h, with the name, device and outputs of `like`. */
 Node *graph_add_fused(Graph *graph, const Node *like, const Op *op, const Fusion *fusion, const Edge *inputs);
+
+/* The most control inputs that a pass copies from a node to each of its consumers. */
+#define MOVED_CONTROLS_MAX 4
+/* Looks only at the first few that the node has. */
+void node_add_control_once(Graph *graph, Node *node, Node *before);
+/* A node to wait for that is dead exactly if the edge is. */
+Node *graph_control_for(Graph *graph, const Node *near, Edge edge);
 
 /* A ref variable is read when the kernel that needs its value runs, so a pass must not move such a node in time. The
  * second function is valid once the first has seen the sorted, bound graph. */

@@ -49,17 +49,10 @@ static void find_read(Graph *graph) {
     }
 }
 
-/* Switch and _Recv can be alive with a dead output, which only a data edge passes on. */
-static Node *stand_in(Graph *graph, const Node *consumer, Edge edge) {
-    if (edge.index != EDGE_CONTROL && (edge.node->role == ROLE_SWITCH || edge.node->role == ROLE_RECV))
-        return graph_add_unary(graph, consumer, "input", "Identity", edge);
-    return edge.node;
-}
-
 static void skip(Graph *graph, Node *node) {
     node->forward_control = graph_add(graph, node, "", "NoOp", NULL);
     for (int i = 0; i < node->n_edges; i++)
-        node_add_control(graph, node->forward_control, stand_in(graph, node, node->edges[i]));
+        node_add_control(graph, node->forward_control, graph_control_for(graph, node, node->edges[i]));
 }
 
 static void carry_nothing(Graph *graph, Node *carrier) {

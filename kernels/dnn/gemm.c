@@ -3,7 +3,9 @@
 #include <cblas.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include "common/memory.h"
 #include "kernels/dnn/loops.h"
+#include "kernels/math/elements.h"
 #include "kernels/parallel.h"
 
 /* Up to this many multiplications, a library spends longer on setting up than the plain loop on the whole product. */
@@ -14,6 +16,7 @@
 /* With more rows and columns, what oneDNN packs is used often enough. */
 #define LARGE_SIDE 512
 #define BLOCK_UNIT 16
+#define SHARE_MIN_DEPTH 128
 /* Beside this much work for each thread, waiting for a late member of an OpenMP team matters little. */
 #define LONG_BLOCK_NS 5e6
 
@@ -66,12 +69,13 @@ void gemm_serial(const Gemm *g) {
         ISA_PICK(dnn_loops).gemm[g->dtype](g);
 }
 
-/* The part of a product from row `top` and column `left` on. */
-static Gemm part_of(const Gemm *g, int64_t top, int64_t left) {
-    int64_t size = (int64_t)dtype_size(g->dtype);
+/* The part of a product from row `top`, column `left` and term `first` on. */
+static Gemm part_of(const Gemm *g, int64_t top, int64_t left, int64_t first) {
+    int64_t size = (int64_t)dtype_size(g->dtype), a_stride = g->a.row_stride, b_stride = g->b.row_stride;
     Gemm part = *g;
-    part.a.data = (const char *)g->a.data + size * top * (g->a.orientation ? 1 : g->a.row_stride);
-    part.b.data = (const char *)g->b.data + size * left * (g->b.orientation ? g->b.row_stride : 1);
+    part.a.data = (const char *)g->a.data + size * (g->a.orientation ? first * a_stride + top : top * a_stride + first);
+    part.b.data =
+        (const char *)g->b.data + size * (g->b.orientation ? left * b_stride + first : first * b_stride + left);
     part.c = (char *)g->c + size * (top * g->c_row_stride + left);
     return part;
 }
@@ -92,7 +96,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i++) {
         const Gemm *g = grid->gemm;
         int64_t top = cut(g->m, i / grid->across, grid->down), left = cut(g->n, i % grid->across, grid->across);
-        Gemm block = part_of(g, top, left);
+        Gemm block = part_of(g, top, left, 0);
         block.m = cut(g->m, i / grid->across + 1, grid->down) - top;
         block.n = cut(g->n, i % grid->across + 1, grid->across) - left;
         if (block.m > 0 && block.n > 0)
@@ -109,6 +113,50 @@ static Grid choose_grid(const Gemm *g, int blocks) {
     return best;
 }
 
+/* The terms cut into one share for each thread. The first share goes into c. */
+typedef struct Shares {
+    const Gemm *gemm;
+    int count;
+    float *sums;
+} Shares;
+
+static void run_shares(void *context, int64_t begin, int64_t end) {
+    const Shares *shares = context;
+    const Gemm *g = shares->gemm;
+    for (int64_t i = begin; i < end; i++) {
+        int64_t first = cut(g->k, i, shares->count);
+        Gemm share = part_of(g, 0, 0, first);
+        share.k = cut(g->k, i + 1, shares->count) - first;
+        if (i > 0)
+            share = (Gemm){DT_FLOAT, g->m, g->n, share.k, share.a, share.b, shares->sums + (i - 1) * g->m * g->n, g->n};
+        gemm_serial(&share);
+    }
+}
+
+static void add_shares(void *context, int64_t begin, int64_t end) {
+    const Shares *shares = context;
+    const Gemm *g = shares->gemm;
+    float *c = (float *)g->c + begin;
+    for (int i = 0; i < shares->count - 1; i++)
+        elements_apply(FORMULA_ADD, DT_FLOAT, c, c, shares->sums + i * g->m * g->n + begin, end - begin);
+}
+
+/* For a long sum with a small result, such as the gradient of a layer's weights. Each thread then reads only its own
+ * examples, which it has in its cache. */
+static bool share_terms(const Gemm *g, int threads) {
+    if (g->dtype != DT_FLOAT || g->c_row_stride != g->n || g->k / threads < MAX(MAX(g->m, g->n), SHARE_MIN_DEPTH))
+        return false;
+    STATUS(blocks_need_no_memory);
+    size_t bytes = (threads - 1) * g->m * g->n * sizeof(float);
+    Shares shares = {g, threads, memory_alloc(bytes, &blocks_need_no_memory)};
+    if (!shares.sums)
+        return false;
+    parallel_for(threads, gemm_nanoseconds(g) / threads, run_shares, &shares);
+    parallel_for(g->m * g->n, 0.2 * threads, add_shares, &shares);
+    memory_free(shares.sums, bytes);
+    return true;
+}
+
 void gemm_parallel(const Gemm *g) {
     double nanoseconds = gemm_nanoseconds(g);
     int threads = parallel_threads(nanoseconds);
@@ -116,10 +164,11 @@ void gemm_parallel(const Gemm *g) {
         gemm_serial(g);
         return;
     }
-    /* oneDNN can also divide k, and shares what it packs among its threads. */
-    bool lacks_blocks = g->m * g->n < (int64_t)threads * BLOCK_UNIT * BLOCK_UNIT;
+    /* oneDNN shares what it packs among its threads. */
     bool is_large = MIN(g->m, g->n) > LARGE_SIDE && nanoseconds / threads > LONG_BLOCK_NS;
-    if (g->dtype == DT_FLOAT && (lacks_blocks || is_large) && run_onednn(g, true))
+    if (g->dtype == DT_FLOAT && is_large && run_onednn(g, true))
+        return;
+    if (share_terms(g, threads))
         return;
     Grid grid = choose_grid(g, threads);
     parallel_for(threads, nanoseconds / threads, run_blocks, &grid);

@@ -96,7 +96,11 @@ POOL_INLINE void F(pool_lanes)(const Pool *pool, const PoolBox *box, int64_t in,
     default: F(first_maximum)(box, images + in, step, best, where, lanes);
     }
     if (pool->pass == POOL_MAX_GRAD) {
-        F(max_grad)(box, result + in, step, where, gradient + out, lanes);
+        T passed[POOL_LANES];
+        bool always = !pool->rectifies;
+        EACH_LANE (c)
+            passed[c] = gradient[out + c] * (T)(always | (best[c] > 0));
+        F(max_grad)(box, result + in, step, where, passed, lanes);
         return;
     }
     int64_t origin = pool->argmax && !pool->argmax_counts_batch ? in % step : in;

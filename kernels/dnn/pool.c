@@ -17,7 +17,7 @@ typedef struct PoolKind {
 typedef struct PoolOp {
     PoolKind kind;
     WindowAttrs attrs;
-    bool argmax_counts_batch;
+    bool argmax_counts_batch, rectifies;
     Adapter adapter;
 } PoolOp;
 
@@ -41,6 +41,7 @@ static int pool_init(const OpNode *node, void *state, Status *status) {
         op->argmax_counts_batch = attr_bool(node, "include_batch_in_index");
         values &= 3;
     }
+    op->rectifies = attr_find(node, POOL_RECTIFIES_ATTR);
     op->adapter = adapter_for(node, pool_type(node->output_types[0]), values, 1);
     if (op->attrs.channels_first)
         adapter_move_channels(&op->adapter, values, 1);
@@ -152,7 +153,10 @@ static int read_operands(Call *call, const Shape *images, const Shape *pooled, P
 
 static int pool_kernel(Call *call) {
     const PoolOp *op = call->state;
-    Pool pool = {.pass = op->kind.pass, .images = call->in[0]->data, .argmax_counts_batch = op->argmax_counts_batch};
+    Pool pool = {.pass = op->kind.pass,
+                 .images = call->in[0]->data,
+                 .argmax_counts_batch = op->argmax_counts_batch,
+                 .rectifies = op->rectifies};
     Shape images = call->in[0]->shape, pooled;
     if (pool.pass == POOL_AVERAGE_GRAD)
         TRY(window_image_shape(&op->attrs, call->in[0], &images, call->status));

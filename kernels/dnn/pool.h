@@ -17,6 +17,8 @@ typedef enum PoolPass {
 } PoolPass;
 
 #define POOL_TIE 1e-5
+/* Set by the planner on a MaxPoolGrad that also does the work of a ReluGrad of its images. Not for a GPU. */
+#define POOL_RECTIFIES_ATTR "_rectifies"
 
 /* Whether the result has the shape of the images. It must start as zeros. */
 static inline bool pool_scatters(PoolPass pass) {
@@ -30,7 +32,7 @@ typedef struct Pool {
     const void *images, *maxima, *gradient;
     void *result;
     Tensor *argmax;
-    bool argmax_counts_batch;
+    bool argmax_counts_batch, rectifies;
     /* For fractional pooling, where each window starts along the last two axes. It reaches `overlap` into the next. */
     const int64_t *edges[WINDOW_AXES];
     int overlap;

@@ -49,7 +49,7 @@ def test_matmul_with_rows_a_power_of_two_apart(compare, rng):
 def test_matmul_at_the_edges_of_tiles_and_blocks(compare, rng):
     """Small whole numbers, whose sums are exact in any order."""
     sizes = [(m, rng.integers(1, 14), rng.integers(12, 50)) for m in range(4, 21)]
-    sizes += [(331, 645, 21), (9, 321, 400), (530, 330, 40), (700, 3, 401)]
+    sizes += [(331, 645, 21), (9, 321, 400), (530, 330, 40), (700, 3, 401), (33, 2100, 50)]
     cases = list(itertools.product(sizes, FLAGS))
     inputs = []
     for (m, k, n), (ta, tb) in cases:

@@ -1,10 +1,13 @@
 """The graph optimiser changes no result: random graphs run with it on and off. And it does what it is there for."""
 
+import pathlib
+import time
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 import tf_keras
-from harness import assert_same
+from harness import assert_same, wait_until
 
 UNARY = [tf.negative, tf.abs, tf.square, tf.sqrt, tf.tanh, tf.sigmoid, tf.nn.relu, tf.nn.leaky_relu, tf.identity]
 BINARY = [tf.add, tf.subtract, tf.multiply, tf.realdiv, tf.maximum, tf.minimum, tf.math.squared_difference]
@@ -24,6 +27,15 @@ def planned_ops(session, fetches, feeds=None):
     return [node.op for part in metadata.partition_graphs for node in part.node]
 
 
+def is_running(pid):
+    def ticks():
+        return sum(map(int, pathlib.Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
+
+    before = ticks()
+    time.sleep(0.1)
+    return ticks() > before
+
+
 class RandomGraph:
     """Every value broadcasts to `sizes`, which only the feeds reveal. Each variable's uses are in a fixed order."""
 
@@ -37,7 +49,7 @@ class RandomGraph:
         self.uses = {variable: [] for variable in self.variables}
         self.last_write = {variable: [] for variable in self.variables}
         plain = [self.unary] * 4 + [self.binary] * 8 + [self.choice, self.cast, self.regular, self.twins]
-        self.pure = [*plain, self.reduction, self.product, self.gradient, self.reshaped]
+        self.pure = [*plain, self.reduction, self.product, self.gradient, self.reshaped, self.pooled]
         makers = [*self.pure, self.read, self.read, self.write, self.write, self.branch, self.loop, self.ordered]
         for _ in range(40):
             self.values.append(self.pick(makers)())
@@ -90,7 +102,7 @@ class RandomGraph:
         return self.pick(
             [
                 lambda: tf.nn.bias_add(x, self.feed(self.sizes[-1:]) * 2),
-                lambda: tf.add_n([x, y, self.full][: self.rng.integers(2, 4)]),
+                lambda: tf.add_n([x, y, self.full, x, -y][: self.rng.integers(2, 6)]),
                 lambda: tf.raw_ops.ClipByValue(t=x, clip_value_min=self.dtype(-1), clip_value_max=tf.abs(y)),
                 lambda: tf.raw_ops.ReluGrad(gradients=x, features=y),
                 lambda: tf.where(x < y, x, self.full),
@@ -119,7 +131,13 @@ class RandomGraph:
 
     def gradient(self):
         x, y = tf.identity(self.value()), tf.identity(self.value())
-        return self.pick(tf.gradients(tf.tanh(x * y) + y, [x, y]))
+        return self.pick(tf.gradients(tf.tanh(x * y) + y, [x, y], gate_gradients=self.rng.random() < 0.7))
+
+    def pooled(self):
+        images = tf.nn.relu(self.full_value()[None]) if all(self.sizes) else self.feed([1, 1, 1, 1])
+        pooled = tf.nn.max_pool2d(images, self.pick([2, 3]), 2, "SAME")
+        spread = tf.gradients(pooled, images, pooled - 0.5)[0]
+        return tf.raw_ops.ReluGrad(gradients=spread, features=self.pick([images, images, images - 1]))[0]
 
     def ordered(self):
         with tf.control_dependencies([self.value()]):
@@ -146,7 +164,9 @@ class RandomGraph:
         outer = self.values
         self.values = [*outer, *arguments]
         for _ in range(5):
-            self.values.append(self.pick([self.unary, self.binary, self.binary, self.choice, self.twins])())
+            self.values.append(
+                self.pick([self.unary, self.binary, self.binary, self.choice, self.twins, self.ordered])()
+            )
         result, self.values = self.values[-1], outer
         return tf.placeholder_with_default(result, None)
 
@@ -230,6 +250,59 @@ def test_a_loop_variable_that_is_only_waited_for_is_not_computed(shared_server, 
         assert tf.control_flow_v2_enabled() or "MatMul" not in planned_ops(session, result, {x: np.eye(2)})
 
 
+def test_gated_gradients_are_fused(shared_server):
+    x, y = tf.placeholder(tf.float32, [5]), tf.placeholder(tf.float32, [5])
+    gradient = tf.gradients(tf.tanh((x * y) * (x + y)) * x, x, y, gate_gradients=True)
+    with open_session(shared_server, True) as session:
+        ops = planned_ops(session, gradient, {x: np.ones(5), y: np.ones(5)})
+    assert "AddN" not in ops and "TanhGrad" not in ops
+
+
+def test_a_layer_is_fused_and_its_weights_gradient_made_before_the_next(shared_server):
+    images = features = tf.placeholder(tf.float32, [1, 4, 4, 2])
+    for _ in range(2):
+        features = tf.nn.conv2d(features, tf.Variable(tf.ones([1, 1, 2, 2]), use_resource=True), 1, "SAME")
+        features = tf.nn.relu(tf.nn.bias_add(features, tf.Variable(tf.ones([2]), use_resource=True)))
+        features = tf.nn.max_pool2d(features, 2, 2, "VALID")
+    train, metadata = tf.train.GradientDescentOptimizer(1).minimize(features), tf.RunMetadata()
+    with open_session(shared_server, True) as session:
+        session.run(tf.global_variables_initializer())
+        session.run(
+            train, {images: np.ones(images.shape)}, tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), metadata
+        )
+    timeline = sorted(metadata.step_stats.dev_stats[0].node_stats, key=lambda node: node.all_start_micros)
+    ops = [node.timeline_label.split()[-1][:-2] for node in timeline]
+    assert ops.count("_FusedConv2D") == 2 and "ReluGrad" not in ops
+    assert ops.index("Conv2DBackpropFilter") < ops.index("Conv2DBackpropInput")
+
+
+def test_waiting_for_arithmetic_keeps_its_deadness_and_the_effects_before_it(shared_server):
+    taken, x = tf.placeholder(tf.bool, []), tf.placeholder(tf.float32, [])
+    counter, seen = (tf.Variable(0.0, use_resource=True) for _ in range(2))
+    count = counter.assign_add(1)
+    updates = []
+    for weight, edge in zip([10, 20], tf.raw_ops.Switch(data=x, pred=taken), strict=True):
+        arithmetic = -(edge * 2 + count)
+        with tf.control_dependencies([arithmetic]):
+            updates.append(seen.assign_add(counter.read_value() * weight) + arithmetic)
+    result = tf.raw_ops.Merge(inputs=updates).output
+    with open_session(shared_server, True) as session:
+        for choice, expected in (False, 10), (True, 20):
+            session.run(tf.global_variables_initializer())
+            assert (session.run(result, {taken: choice, x: 1}), session.run(seen)) == (expected - 3, expected)
+
+
+def test_a_relu_gradient_rides_on_the_pooling_gradient(compare, shared_server, rng):
+    def build(x, gradient):
+        return tf.gradients(tf.nn.max_pool2d(tf.nn.relu(x), 3, 2, "SAME"), x, gradient)
+
+    inputs = [rng.integers(-9, 4, shape).astype("f") for shape in ([2, 8, 7, 37], [2, 4, 4, 37])]
+    compare(build, *inputs, tolerance=0)
+    feeds = {tf.placeholder(tf.float32): value for value in inputs}
+    with open_session(shared_server, True) as session:
+        assert "ReluGrad" not in planned_ops(session, build(*feeds), feeds)
+
+
 def test_an_update_leaves_a_fetched_read_alone(shared_server):
     variable = tf.Variable(tf.range(5000.0), use_resource=True)
     before = variable.read_value()
@@ -268,10 +341,14 @@ def test_elementwise_loops(compare, rng, control_flow, shape):
     compare(build, rng.standard_normal(shape), 0.75, np.int64(837799))
 
 
-def test_an_endless_elementwise_loop_can_be_stopped(shared_server):
-    endless = tf.while_loop(lambda x: x > 0, lambda x: x * 1.0, [1.0])
+@pytest.mark.parametrize("start", [1.0, [1.0] * 9])
+@pytest.mark.parametrize("body", [lambda x: x * 1.0, lambda x: tf.reverse(x[None], [0])[0]], ids=["fused", "unfused"])
+def test_an_endless_loop_ends_when_its_caller_gives_up(shared_server, body, start):
+    _, endless = tf.while_loop(lambda go, _: go > 0, lambda go, x: (go * 1, body(x)), (1, tf.constant(start)))
+    session = shared_server.session()
     with pytest.raises(tf.errors.DeadlineExceededError):
-        shared_server.session().run(endless, options=tf.RunOptions(timeout_in_ms=100))
+        session.run(endless, options=tf.RunOptions(timeout_in_ms=100))
+    wait_until(lambda: not is_running(shared_server.process.pid))
 
 
 def test_keras_adam_takes_three_passes_for_each_variable(shared_server):
