@@ -92,10 +92,23 @@ static guint function_hash(const void *function) {
     return g_direct_hash(((const Function *)function)->def);
 }
 
+static bool have_fixed_types(ArgDef *const *arguments, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (*arguments[i]->type_attr || *arguments[i]->number_attr || *arguments[i]->type_list_attr)
+            return false;
+    return true;
+}
+
+/* Arguments may name attributes that the signature does not declare. */
+static bool is_generic(const OpDef *signature) {
+    return signature->n_attr > 0 || !have_fixed_types(signature->input_arg, signature->n_input_arg) ||
+           !have_fixed_types(signature->output_arg, signature->n_output_arg);
+}
+
 /* Each level of a recursion has a Function of its own, and they must share a plan. */
 static gboolean function_equal(const void *first, const void *second) {
     const Function *a = first, *b = second;
-    return a->def == b->def && (a->def->signature->n_attr == 0 || a->named == b->named);
+    return a->def == b->def && (a->named == b->named || !is_generic(a->def->signature));
 }
 
 Plan *function_plan(const Function *function, PlanCache *cache, Status *status) {
