@@ -1,5 +1,6 @@
 /* Plans and runs the functions that kernels call; see kernels/function.h. */
 #include "daemon/graph/function.h"
+#include "common/limits.h"
 
 #include "daemon/exec/library.h"
 #include "daemon/exec/step.h"
@@ -150,10 +151,7 @@ int plan_run(Plan *plan, const FunctionScope *scope, Tensor **arguments, int n_a
              Tensor **results, Status *status) {
     FunctionScope inner = {scope->containers, scope->plans, scope->depth + 1};
     _unref_ Step *step = NULL;
-    if (inner.depth > FUNCTION_MAX_NESTING)
-        status_set(status, STATUS_RESOURCE_EXHAUSTED, "Functions and datasets are nested more than %d deep",
-                   FUNCTION_MAX_NESTING);
-    else if (strand_check(status) == 0)
+    if (limit_check(LIMIT_CALL_DEPTH, inner.depth, status) == 0 && strand_check(status) == 0)
         step = step_new(plan, &(StepOptions){.scope = &inner}, n_arguments + borrowed->count, status);
     for (int i = 0; i < n_arguments; i++)
         if (step)
