@@ -15,6 +15,7 @@ daemon_sources = \
 	daemon/collective/instance.c daemon/collective/instance.h \
 	daemon/collective/registrar.c daemon/collective/registrar.h \
 	daemon/collective/manager.c daemon/collective/manager.h \
+	daemon/collective/meeting.c \
 	daemon/collective/membership.c \
 	daemon/collective/ops.c \
 	daemon/collective/roll-call.c daemon/collective/roll-call.h \

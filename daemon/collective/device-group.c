@@ -11,6 +11,7 @@ static void group_destroy(Object *object) {
         g_free(group->members[i].device);
         g_free(group->members[i].task);
     }
+    g_free(group->device_type);
     g_free(group->members);
     g_free(group->task_starts);
     g_free(group);
@@ -22,9 +23,12 @@ int device_group_check_size(int64_t size, Status *status) {
     return 0;
 }
 
-DeviceGroup *device_group_new(int32_t key, int capacity) {
-    DeviceGroup group = {
-        {1, group_destroy}, key, .members = g_new0(Member, capacity), .task_starts = g_new0(int, capacity + 1)};
+DeviceGroup *device_group_new(int32_t key, const char *device_type, int capacity) {
+    DeviceGroup group = {{1, group_destroy},
+                         key,
+                         .device_type = g_strdup(device_type),
+                         .members = g_new0(Member, capacity),
+                         .task_starts = g_new0(int, capacity + 1)};
     return g_memdup2(&group, sizeof group);
 }
 
@@ -41,7 +45,7 @@ int device_group_add(DeviceGroup *group, const char *device, uint64_t incarnatio
 /* Tasks go by their names as text, so task:10 comes before task:2. */
 static int compare_members(const void *left, const void *right) {
     const Member *a = left, *b = right;
-    return strcmp(a->task, b->task) ?: a->index - b->index;
+    return strcmp(a->task, b->task) ?: a->order - b->order;
 }
 
 static int check_places(const DeviceGroup *group, Status *status) {
@@ -71,12 +75,15 @@ DeviceGroup *device_group_from_proto(const CompleteGroupResponse *response, Stat
     size_t size = response->n_device_attributes;
     if (device_group_check_size((int64_t)size, status) < 0)
         return NULL;
-    _unref_ DeviceGroup *group = device_group_new(response->group_key, (int)size);
+    _unref_ DeviceGroup *group = device_group_new(response->group_key, response->device_type, (int)size);
     group->generation = response->generation;
-    for (size_t i = 0; i < size; i++)
+    for (size_t i = 0; i < size; i++) {
         if (device_group_add(group, response->device_attributes[i]->name, response->device_attributes[i]->incarnation,
                              i < response->n_chosen_place ? response->chosen_place[i] : 0, status) < 0)
             return NULL;
+        /* A stock leader orders a task's GPUs by the links between them. */
+        group->members[i].order = (int)i;
+    }
     return device_group_finish(group, status) < 0 ? NULL : g_steal_pointer(&group);
 }
 
@@ -87,12 +94,12 @@ CompleteGroupResponse *device_group_to_proto(const DeviceGroup *group, Arena *ar
         return NULL;
     response->group_key = group->key;
     response->n_device_attributes = response->n_chosen_place = response->group_size = group->size;
-    response->device_type = "CPU";
+    response->device_type = group->device_type;
     response->num_tasks = group->n_tasks;
     response->generation = group->generation;
     for (int i = 0; i < group->size; i++) {
         response->device_attributes[i]->name = group->members[i].device;
-        response->device_attributes[i]->device_type = "CPU";
+        response->device_attributes[i]->device_type = group->device_type;
         response->device_attributes[i]->incarnation = group->members[i].incarnation;
         response->chosen_place[i] = group->members[i].chosen_place;
     }

@@ -13,7 +13,7 @@
 
 typedef struct Member {
     char *device, *task;
-    int index; /* Of the device in its task. */
+    int order; /* Among the devices of its task. */
     uint64_t incarnation;
     int chosen_place; /* The rank that the program gave it, plus one, or 0. */
     int task_rank;
@@ -24,12 +24,13 @@ typedef struct DeviceGroup {
     Object object;
     int32_t key;
     uint64_t generation;
+    char *device_type;
     int size, n_tasks;
     Member *members;
     int *task_starts; /* The first rank of each task, and then `size`. */
 } DeviceGroup;
 
-DeviceGroup *device_group_new(int32_t key, int capacity);
+DeviceGroup *device_group_new(int32_t key, const char *device_type, int capacity);
 int device_group_add(DeviceGroup *group, const char *device, uint64_t incarnation, int chosen_place, Status *status);
 /* Ranks the members as stock does. */
 int device_group_finish(DeviceGroup *group, Status *status);

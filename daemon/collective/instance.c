@@ -55,6 +55,8 @@ void instance_end(Instance *instance, Tensor *result, const Status *status) {
     call_finish(call, status->code ? status_copy(call->status, status) : 0);
 }
 
+static void after_answer(Job *job);
+
 static void on_answer(Petition *petition, DeviceGroup *group, int source_rank, const Status *error) {
     Instance *instance = container_of(petition, Instance, petition);
     if (error)
@@ -62,6 +64,7 @@ static void on_answer(Petition *petition, DeviceGroup *group, int source_rank, c
     else if (instance->phase == PHASE_JOINING)
         instance->offered = object_ref(group);
     instance->source_rank = source_rank;
+    instance->job.run = after_answer;
     workers_post_nearby(&instance->job);
 }
 
@@ -107,7 +110,7 @@ static int ask_to_join(Instance *instance, const Membership *membership, Status 
     if (!request || !device)
         return -1;
     device->name = instance->kernel->device;
-    device->device_type = request->device_type = "CPU";
+    device->device_type = request->device_type = instance->kernel->share.gpu ? "GPU" : "CPU";
     device->incarnation = instance->collectives->task->incarnation;
     request->device_attributes = device;
     request->group_key = instance->spec.group_key;
@@ -130,7 +133,7 @@ static int ask_to_confirm(Instance *instance, Status *status) {
     request->group_key = spec->group_key;
     request->group_size = spec->group_size;
     request->instance_key = spec->instance_key;
-    request->device_type = "CPU";
+    request->device_type = instance->group->device_type;
     request->subdiv_offset = spec->subdiv_offsets;
     request->n_subdiv_offset = spec->n_subdiv_offsets;
     request->device = instance->kernel->device;
@@ -251,15 +254,8 @@ void collectives_drop_abandoned(Collectives *collectives, const Status *cause) {
         withdraw(abandoned, cause);
 }
 
-static int begin(Instance *instance, Status *status) {
+static int seek_group(Instance *instance, Status *status) {
     Collectives *collectives = instance->collectives;
-    LIST_INSERT_HEAD(&collectives->instances, instance, link);
-    if (collectives->stopped.code)
-        return status_copy(status, &collectives->stopped);
-    collectives_drop_abandoned(collectives, &(Status){0});
-    if (!instance->call)
-        return 0;
-    watch_ensure(collectives);
     Membership *membership = membership_for(collectives, instance->spec.group_key);
     TRY(membership_check_dispute(membership, instance, status));
     if (membership->group && !membership->ended && fits(instance, membership->group))
@@ -271,6 +267,18 @@ static int begin(Instance *instance, Status *status) {
         group_abort(collectives, instance->scope.cluster, membership->group, &reason);
     }
     return ask_to_join(instance, membership, status);
+}
+
+static int begin(Instance *instance, Status *status) {
+    Collectives *collectives = instance->collectives;
+    LIST_INSERT_HEAD(&collectives->instances, instance, link);
+    if (collectives->stopped.code)
+        return status_copy(status, &collectives->stopped);
+    collectives_drop_abandoned(collectives, &(Status){0});
+    if (!instance->call)
+        return 0;
+    watch_ensure(collectives);
+    return instance->phase == PHASE_MEETING ? meeting_attend(instance, status) : seek_group(instance, status);
 }
 
 /* Takes the lock. */
@@ -294,6 +302,18 @@ static void after_answer(Job *job) {
     advance(instance, read_answer);
 }
 
+static void after_meeting(Job *job) {
+    _unref_ Instance *instance = container_of(job, Instance, job);
+    advance(instance, seek_group);
+}
+
+void instance_leave_meeting(Instance *instance) {
+    instance->phase = PHASE_JOINING;
+    instance->job.run = after_meeting;
+    object_ref(instance);
+    workers_post(&instance->job);
+}
+
 static int name_instance(Instance *instance, const Step *step, Status *status) {
     const CollectiveSpec *spec = &instance->spec;
     const FrameState *frame = &step->flow.frames[step->plan->instructions[step->current].frame];
@@ -303,6 +323,11 @@ static int name_instance(Instance *instance, const Step *step, Status *status) {
                                        spec->merge_name ?: "", spec->divides ? " and Div" : "");
     instance->key = arena_printf(arena, status, "%d:%d:%" PRIu64 ":%" PRId64, spec->group_key, spec->instance_key,
                                  frame->id, frame->iteration);
+    /* A stock client's function has a step for each device, and they share a rendezvous. */
+    if (spec->shared_name)
+        instance->meeting_place =
+            arena_printf(arena, status, "%p:%" PRIu64 ":%" PRId64 ":%s", (const void *)step->options.rendezvous ?: step,
+                         frame->id, frame->iteration, spec->shared_name);
     instance->scope.task = arena_printf(arena, status, "%s", instance->scope.task);
     instance->scope.master_task = arena_printf(arena, status, "%s", instance->scope.master_task);
     return status->code ? -1 : 0;
@@ -322,9 +347,10 @@ int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input) {
                            .kernel = object_ref((Kernel *)call->kernel),
                            .spec = *spec,
                            .scope = *scope,
-                           .leader = collective_scope_leader(scope, call->status),
+                           .leader = spec->shared_name ? g_hash_table_lookup(scope->cluster->tasks_by_name, scope->task)
+                                                       : collective_scope_leader(scope, call->status),
                            .started_at = g_get_monotonic_time(),
-                           .job.run = after_answer,
+                           .phase = spec->shared_name ? PHASE_MEETING : PHASE_JOINING,
                            .may_overwrite = input && tensor_exclusive(input)};
     object_ref(scope->cluster);
     instance->input = input ? tensor_ref(input) : NULL;
@@ -333,8 +359,10 @@ int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input) {
             instance->started_at + (int64_t)(MIN(spec->timeout_seconds, LONGEST_TIMEOUT_SECONDS) * G_TIME_SPAN_SECOND);
     if (!instance->leader || name_instance(instance, step, call->status) < 0)
         return -1;
-    const char *waits_for = arena_printf(&instance->arena, call->status, "the other members of collective %d:%d, %s",
-                                         spec->group_key, spec->instance_key, instance->signature);
+    g_autofree char *name =
+        g_strdup(spec->shared_name) ?: g_strdup_printf("%d:%d", spec->group_key, spec->instance_key);
+    const char *waits_for = arena_printf(&instance->arena, call->status, "the other members of collective %s, %s", name,
+                                         instance->signature);
     if (!waits_for)
         return -1;
     call_park(call, instance, waits_for, cancel);

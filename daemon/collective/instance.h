@@ -13,6 +13,8 @@
 #include "daemon/collective/schedule.h"
 
 #define ABORT_GROUP_PATH "/flowd.Worker/AbortGroup"
+/* The groups that flowd makes up have keys from here up, far from those that programs use. */
+#define MEETING_GROUP_KEYS INT32_MIN
 
 typedef struct Instance Instance;
 typedef struct Lane Lane;
@@ -51,7 +53,7 @@ struct Collectives {
     Status stopped;
 };
 
-typedef enum Phase { PHASE_JOINING, PHASE_CONFIRMING, PHASE_EXCHANGING } Phase;
+typedef enum Phase { PHASE_MEETING, PHASE_JOINING, PHASE_CONFIRMING, PHASE_EXCHANGING } Phase;
 
 struct Instance {
     Object object;
@@ -63,7 +65,7 @@ struct Instance {
     CollectiveSpec spec;
     CollectiveScope scope; /* A copy that owns its parts. */
     const ClusterTask *leader;
-    const char *signature, *key;
+    const char *signature, *key, *meeting_place;
     int64_t started_at, deadline;
     Phase phase;
 
@@ -88,6 +90,8 @@ struct Instance {
 int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input);
 /* Ends only this instance, unless it is over. It takes `result`. */
 void instance_end(Instance *instance, Tensor *result, const Status *status);
+/* Goes on as a job, with the keys that it has now. */
+void instance_leave_meeting(Instance *instance);
 /* A new reference, or NULL. */
 Peer *instance_peer(const Instance *instance, const char *name, Status *status);
 static inline bool instance_is_on(const Instance *instance, const char *task) {
@@ -95,6 +99,9 @@ static inline bool instance_is_on(const Instance *instance, const char *task) {
 }
 /* References to all that are not over. */
 GPtrArray *instances_list(Collectives *collectives);
+
+/* meeting.c. The last of the instances with one `meeting_place` gives them all their keys. */
+int meeting_attend(Instance *instance, Status *status);
 
 /* membership.c */
 Membership *membership_for(Collectives *collectives, int32_t group_key);

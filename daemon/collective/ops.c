@@ -1,5 +1,5 @@
 /* The collective ops. Their three versions differ only in where the keys come from: attributes, inputs, or a
- * communicator. */
+ * communicator. NcclAllReduce has none. */
 #include "daemon/collective/instance.h"
 #include "kernels/resource.h"
 
@@ -30,7 +30,8 @@ static int read_reduction(const OpNode *node, CollectiveSpec *spec, Status *stat
     static const Formula formulas[] = {FORMULA_MIN, FORMULA_MAX, FORMULA_MUL, FORMULA_ADD};
     static const char *const names[] = {"Min", "Max", "Mul", "Add"};
     bool has_final = attr_declared(node, "final_op");
-    int merge = attr_choice(node, has_final ? "merge_op" : "reduction", "Min|Max|Mul|Add", status);
+    int merge = attr_choice(node, has_final ? "merge_op" : "reduction",
+                            spec->shared_name ? "min|max|prod|sum" : "Min|Max|Mul|Add", status);
     int final = has_final ? attr_choice(node, "final_op", "Id|Div", status) : 0;
     if (merge < 0 || final < 0)
         return -1;
@@ -66,8 +67,18 @@ static int collective_init(const OpNode *node, void *state, Status *status) {
     return form->kind == COLLECTIVE_BROADCAST && !form->is_source ? attr_shape(node, "shape", &spec->shape, status) : 0;
 }
 
+static int named_reduce_init(const OpNode *node, void *state, Status *status) {
+    CollectiveSpec *spec = state;
+    *spec = (CollectiveSpec){COLLECTIVE_REDUCE, .group_key = MEETING_GROUP_KEYS,
+                             .shared_name = attr_string(node, "shared_name"), .dtype = node->output_types[0]};
+    TRY(read_reduction(node, spec, status));
+    return read_key(node, "num_devices", &spec->group_size, status);
+}
+
 static void collective_destroy(void *state) {
-    g_free(((CollectiveSpec *)state)->subdiv_offsets);
+    CollectiveSpec *spec = state;
+    g_free(spec->subdiv_offsets);
+    g_free((char *)spec->shared_name);
 }
 
 static int read_scalar(Call *call, int index, const char *name, int32_t *ret) {
@@ -232,6 +243,9 @@ OP_TABLE({"CollectiveReduce", "input: T -> data: T",
           .cpu = initialize_cpu},
          {"CollectiveReduceV3", WITH_COMMUNICATOR, TIMEOUT "; reduction: string", COLLECTIVE(reduce_v3)},
          {"CollectiveAllToAllV3", WITH_COMMUNICATOR, TIMEOUT, COLLECTIVE(all_to_all_v3)},
+         {"NcclAllReduce", "input: T -> data: T", "reduction: string; num_devices: int; shared_name: string",
+          .types = NUMBERS & ~TYPE(DT_BFLOAT16), .flags = OP_STATEFUL | OP_BLOCKS, .variant = &reduce_v1,
+          OP_STATE(CollectiveSpec, named_reduce_init), .destroy = collective_destroy, .cpu = collective_cpu},
          {"CollectiveAssignGroupV2",
           "group_assignment: int32, device_index: int32, base_key: int32 -> group_size: int32, group_key: int32", "",
           .cpu = assign_group_cpu});

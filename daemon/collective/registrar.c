@@ -104,11 +104,15 @@ static int try_to_form(Ledger *ledger, const CompleteGroupRequest *latest, Statu
             return status_invalid(status, "%s gives group %d the size %d, but %s gives it %d",
                                   latest->device_attributes->name, latest->group_key, latest->group_size,
                                   petition->join->device_attributes->name, petition->join->group_size);
+        if (!g_str_equal(petition->join->device_type, latest->device_type))
+            return status_invalid(status, "Group %d cannot have both %s and %s: its devices must be of one type",
+                                  latest->group_key, latest->device_attributes->name,
+                                  petition->join->device_attributes->name);
         count++;
     }
     if (count < latest->group_size)
         return 0;
-    _unref_ DeviceGroup *group = device_group_new(latest->group_key, count);
+    _unref_ DeviceGroup *group = device_group_new(latest->group_key, latest->device_type, count);
     group->generation = random_id();
     LIST_FOREACH (petition, &ledger->joining, link) {
         const DeviceAttributes *device = petition->join->device_attributes;
@@ -127,8 +131,8 @@ static int try_to_form(Ledger *ledger, const CompleteGroupRequest *latest, Statu
 static int check_join(const CompleteGroupRequest *request, Status *status) {
     if (!request->device_attributes)
         return status_invalid(status, "CompleteGroup names no device");
-    if (!g_str_equal(request->device_type, "CPU"))
-        return status_set(status, STATUS_UNIMPLEMENTED, "flowd leads only groups of CPUs, which %s is not",
+    if (!g_str_equal(request->device_type, "CPU") && !g_str_equal(request->device_type, "GPU"))
+        return status_set(status, STATUS_UNIMPLEMENTED, "flowd leads only groups of CPUs or GPUs, which %s is not",
                           request->device_attributes->name);
     return device_group_check_size(request->group_size, status);
 }

@@ -21,6 +21,7 @@ typedef enum CollectiveKind {
 typedef struct CollectiveSpec {
     CollectiveKind kind;
     int32_t group_size, group_key, instance_key;
+    const char *shared_name; /* If set, the members are all on this task, and get their keys when they have met. */
     int chosen_place;
     bool is_source, divides;
     Formula merge;

@@ -343,7 +343,7 @@ static void prepare_for_collectives(Run *run, const RunOptions *given, StepOptio
     run->scope = (CollectiveScope){run->session->task->collectives, roster->cluster, task, task};
     options->collective_scope = &run->scope;
     int64_t key = given && given->experimental ? given->experimental->collective_graph_key : 0;
-    if (!run->program->spec.partial)
+    if (run->program->collective_key && !run->program->spec.partial)
         run->collective_key = key ?: run->program->collective_key;
 }
 
@@ -368,8 +368,7 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         status_copy(status, &session->closed);
         return NULL;
     }
-    if (program->collective_key)
-        prepare_for_collectives(run, setup->options, &options);
+    prepare_for_collectives(run, setup->options, &options);
     if ((program->n_remote > 0 && !run->collective_key) || program->spec.partial) {
         run->scope.step_id = run->id = task_random_step_id();
         open_rendezvous(run, &options);

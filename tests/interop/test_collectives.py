@@ -24,6 +24,8 @@ def task_name(index):
 
 
 class Workers(Cluster):
+    device_type = "CPU"
+
     def __init__(self, directory, kinds, *flags, devices=1):
         self.devices = devices
         super().__init__(directory, f"--cpu-devices={devices}", *flags, worker=kinds)
@@ -45,7 +47,7 @@ class Workers(Cluster):
         """The fetches of each task. `build` gets a rank, which follows the order of the tasks' numbers."""
 
         def on_device(task, device):
-            with tf.device(f"{task_name(task)}/device:CPU:{device}"):
+            with tf.device(f"{task_name(task)}/device:{self.device_type}:{device}"):
                 return build(task * self.devices + device)
 
         return {task: [on_device(task, i) for i in range(self.devices)] for task in tasks or range(len(self.worker))}
