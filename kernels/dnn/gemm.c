@@ -12,7 +12,7 @@
 #define TINY_PRODUCT 512
 /* Narrower products would leave most of a register tile empty. */
 #define TILED_MIN_ROWS 4
-#define TILED_MIN_COLUMNS 12
+#define TILED_MIN_COLUMNS 9
 /* With more rows and columns, what oneDNN packs is used often enough. */
 #define LARGE_SIDE 512
 #define BLOCK_UNIT 16
@@ -48,7 +48,9 @@ static void run_blas(const Gemm *g) {
     enum CBLAS_TRANSPOSE a = orientations[g->a.orientation], b = orientations[g->b.orientation];
     int m = (int)g->m, n = (int)g->n, k = (int)g->k;
     int lda = (int)g->a.row_stride, ldb = (int)g->b.row_stride, ldc = (int)g->c_row_stride;
-    if (g->dtype == DT_DOUBLE)
+    if (g->dtype == DT_FLOAT)
+        cblas_sgemm(CblasRowMajor, a, b, m, n, k, 1, g->a.data, lda, g->b.data, ldb, g->accumulate, g->c, ldc);
+    else if (g->dtype == DT_DOUBLE)
         cblas_dgemm(CblasRowMajor, a, b, m, n, k, 1, g->a.data, lda, g->b.data, ldb, g->accumulate, g->c, ldc);
     else if (g->dtype == DT_COMPLEX64)
         cblas_cgemm(CblasRowMajor, a, b, m, n, k, (float[2]){1}, g->a.data, lda, g->b.data, ldb,
@@ -60,9 +62,11 @@ static void run_blas(const Gemm *g) {
 
 void gemm_serial(const Gemm *g) {
     bool tiny = multiplications(g) <= TINY_PRODUCT;
-    if (g->dtype == DT_FLOAT && ISA_PICK(gemm_tiles).multiply && g->m >= TILED_MIN_ROWS && g->n >= TILED_MIN_COLUMNS)
+    bool has_tiles = g->dtype == DT_FLOAT && ISA_PICK(gemm_tiles).multiply;
+    if (has_tiles && g->m >= TILED_MIN_ROWS && g->n >= TILED_MIN_COLUMNS)
         ISA_PICK(gemm_tiles).multiply(g);
-    else if (dtype_in(g->dtype, TYPES_COMPLEX) || (g->dtype == DT_DOUBLE && !tiny))
+    /* With AVX2, BLIS is as fast at narrow products as oneDNN, which spends 15 ms on generating code for its first. */
+    else if (dtype_in(g->dtype, TYPES_COMPLEX) || ((g->dtype == DT_DOUBLE || has_tiles) && !tiny))
         run_blas(g);
     /* oneDNN fails only for want of packing space, which the plain loop does not need. */
     else if (g->dtype != DT_FLOAT || tiny || !run_onednn(g, false))

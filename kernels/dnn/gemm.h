@@ -1,4 +1,5 @@
-/* One row-major matrix product. float goes to oneDNN, double and complex to BLIS, and integers to a plain loop. */
+/* One row-major matrix product. float goes to oneDNN or, with AVX2, mostly to gemm-tiles.c. double and complex go to
+ * BLIS, and integers to a plain loop. */
 #pragma once
 
 #include "common/dtype.h"
