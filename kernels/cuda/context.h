@@ -17,6 +17,7 @@ struct GpuContext {
     /* These take memory on the card, so each is made when it is first needed. */
     cublasLtHandle_t blas;
     cudnnHandle_t dnn;
+    int64_t trials_paid_at; /* The monotonic time by which past trials will have been within their share. */
 };
 
 /* The head of each kind of routine. */

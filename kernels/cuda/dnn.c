@@ -15,7 +15,13 @@ int dnn_open(GpuContext *context, Status *status) {
     if (context->dnn)
         return 0;
     cudnnHandle_t handle;
-    TRY(DNN(cudnnCreate, &handle));
+    cudnnStatus_t result = cudnnCreate(&handle);
+    if (dnn_check(result, "cudnnCreate", status) < 0) {
+        /* That is how this call reports a full card, which unlike a refusal may pass. */
+        if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_INTERNAL_ERROR)
+            status->code = STATUS_RESOURCE_EXHAUSTED;
+        return -1;
+    }
     if (DNN(cudnnSetStream, handle, context->stream) < 0) {
         cudnnDestroy(handle);
         return -1;

@@ -12,6 +12,10 @@
 #define BUDGET_MS 100
 /* The library's order stands unless a later candidate beats it by more than noise. */
 #define CLEARLY_FASTER 0.98F
+/* Where shapes keep changing, timing them all would cost more than it saves. So past a burst it gets this share of the
+ * time, and the other calls take the first candidate that works. */
+#define SHARE_DIVISOR 50
+#define BURST_US (10 * (int64_t)G_USEC_PER_SEC)
 
 typedef struct Trial {
     GpuContext *context;
@@ -98,16 +102,16 @@ static int time_candidate(Trial *trial, float *ret_ms, Status *status) {
     return result;
 }
 
-static int compare_candidates(Trial *trial, Status *status) {
+static int compare_candidates(Trial *trial, bool timed, Status *status) {
     LibraryRoutine *routine = trial->routine;
     STATUS(failure);
     size_t best = SIZE_MAX;
     float best_ms = INFINITY, spent_ms = 0;
-    for (size_t i = 0; i < routine->n_candidates && spent_ms < BUDGET_MS; i++) {
+    for (size_t i = 0; i < routine->n_candidates && (timed ? spent_ms < BUDGET_MS : best == SIZE_MAX); i++) {
         routine->chosen = i;
         float ms = INFINITY;
         bool works = run_once(trial, &failure) == 0;
-        if (works && routine->n_candidates > 1 && time_candidate(trial, &ms, &failure) == 0)
+        if (works && timed && time_candidate(trial, &ms, &failure) == 0)
             spent_ms += ms;
         if (failure.code == STATUS_INTERNAL)
             return status_copy(status, &failure);
@@ -145,5 +149,12 @@ int trial_choose(GpuContext *context, LibraryRoutine *routine, size_t room, Stat
         return choose_untried(routine, status);
     TRY(cuda_check(error, "cudaMalloc", status));
     TRY(trial_set_up(&trial, status));
-    return compare_candidates(&trial, status);
+
+    int64_t start = g_get_monotonic_time();
+    bool timed = routine->n_candidates > 1 && context->trials_paid_at < start + BURST_US * SHARE_DIVISOR;
+    TRY(compare_candidates(&trial, timed, status));
+    if (timed)
+        context->trials_paid_at =
+            MAX(context->trials_paid_at, start) + (g_get_monotonic_time() - start) * SHARE_DIVISOR;
+    return 0;
 }

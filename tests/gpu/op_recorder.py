@@ -6,16 +6,28 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import Comparison
+from tensorflow.python.util import nest
 
 from tests.gpu.case import TOLERANCES, difference
 from tests.gpu.record import PORTABLE, make_case, portable
 
 # Larger cases are about the CPU's threads, and would not fit in the kit.
-MOST_BYTES = 400_000
+MOST_BYTES_OF_A_FETCH = 600_000
+MOST_BYTES = 1_500_000
+TRIVIAL = {"Const", "Identity", "Placeholder"}
 
 
-def computes_on_gpu(op, gpu_ops):
-    return op.type in gpu_ops and any(x.dtype.base_dtype.name in TOLERANCES for x in [*op.inputs, *op.outputs])
+def ancestors(op, initializers):
+    found, pending = set(), [op]
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [*(x.op for x in op.inputs), *op.control_inputs, initializers.get(op, op)]
+    return found
+
+
+def agree(fetch, actual, expected):
+    return not difference(portable(actual), portable(expected), TOLERANCES.get(fetch.dtype.base_dtype.name, 0))
 
 
 class RecordingComparison(Comparison):
@@ -41,38 +53,46 @@ class RecordingComparison(Comparison):
         return run_and_record
 
     def save(self, inputs, on_stock, on_flowd, graph, placeholders, fetches):
-        feeds = dict(zip(placeholders, inputs, strict=True))
-        ops = {op.type for op in graph.get_operations() if computes_on_gpu(op, self.recorder.gpu_ops)}
-        if ops <= {"Const", "Identity", "Placeholder"} or any(x.dtype == tf.string for x in placeholders):
-            return
-        fetched = tf.nest.flatten(fetches)
-        if not all(isinstance(fetch, tf.Tensor) for fetch in fetched):
+        given = {placeholder.op: value for placeholder, value in zip(placeholders, inputs, strict=True)}
+        initializers = {v.op: v.initializer for v in graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)}
+        stock, flowd = ([nest.flatten_up_to(fetches, step) for step in steps] for steps in (on_stock, on_flowd))
+        kept, needed, size = {}, set(), 0
+        for number, fetch in enumerate(nest.flatten(fetches)):
+            if not isinstance(fetch, tf.Tensor) or fetch.dtype.base_dtype.name not in PORTABLE:
+                continue
+            ops = ancestors(fetch.op, initializers)
+            feeds = ops & given.keys()
+            if not self.recorder.on_gpu(ops) - TRIVIAL or any(op.outputs[0].dtype == tf.string for op in feeds):
+                continue
+            values = [step[number] for step in stock]
+            # What the test itself is lenient about, such as an unspecified output.
+            if not all(agree(fetch, step[number], value) for step, value in zip(flowd, values, strict=True)):
+                self.recorder.left_out += 1
+                continue
+            more = sum(np.asarray(x).nbytes for x in [*values, *(given[op] for op in feeds - needed)])
+            if more <= MOST_BYTES_OF_A_FETCH and size + more <= MOST_BYTES:
+                kept[fetch], needed, size = values, needed | ops, size + more
+        if not kept:
             return
 
-        def checkable(tensor, wanted, got):
-            """What the test itself is lenient about, such as an unspecified output, is left out."""
-            if tensor.dtype.base_dtype.name not in PORTABLE or tensor.op.type == "Const":
-                return False
-            agrees = not difference(portable(got), portable(wanted), TOLERANCES.get(tensor.dtype.base_dtype.name, 0))
-            self.recorder.left_out += not agrees
-            return agrees
-
-        initializers = [variable.initializer for variable in graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)]
-        steps = [(feeds, initializers, {})] if initializers else []
-        for stock, flowd in zip(on_stock, on_flowd, strict=True):
-            rows = zip(fetched, tf.nest.flatten(stock), tf.nest.flatten(flowd), strict=True)
-            values = {tensor: wanted for tensor, wanted, got in rows if checkable(tensor, wanted, got)}
-            steps.append((feeds, [tensor.op for tensor in fetched if tensor not in values], values))
-        size = sum(np.asarray(x).nbytes for x in [*inputs, *(x for _, _, values in steps for x in values.values())])
-        if steps[-1][2] and size <= MOST_BYTES:
-            self.count += 1
-            make_case(graph, steps).save(self.recorder.directory / f"{self.name}-{self.count}.npz")
-            self.recorder.covered |= ops
+        feeds = {op.outputs[0]: value for op, value in given.items() if op in needed}
+        first = [initializer for variable, initializer in initializers.items() if variable in needed]
+        steps = [(feeds, [], {fetch: values[i] for fetch, values in kept.items()}) for i in range(len(stock))]
+        self.count += 1
+        case = make_case(graph, [(feeds, first, {}), *steps] if first else steps)
+        case.save(self.recorder.directory / f"{self.name}-{self.count}.npz")
+        self.recorder.covered |= self.recorder.on_gpu(needed)
 
 
 class OpRecorder:
     def __init__(self, directory):
         self.directory, self.gpu_ops, self.covered, self.left_out = directory, set(), set(), 0
+
+    def on_gpu(self, ops):
+        """The types of those that have a GPU kernel and floats to use it on."""
+        return self.gpu_ops & {
+            op.type for op in ops if any(x.dtype.base_dtype.name in TOLERANCES for x in [*op.inputs, *op.outputs])
+        }
 
     def pytest_collection_modifyitems(self, items):
         items[:] = [item for item in items if "compare" in item.fixturenames]

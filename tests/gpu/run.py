@@ -21,6 +21,9 @@ def run_steps(task, case):
     logged = len(task.log.read_text())
     with contextlib.closing(Session(task, case.graph)) as session:
         results = [session.run(list(step.expected), step.feeds, step.targets) for step in case.steps]
+        if case.trains:
+            listed = ask(task, "device", "list")
+            assert listed["gpu_bytes"] > 0 or len(listed["devices"]) == 1, "the variables are not on the GPU"
     for line in task.log.read_text()[logged:].splitlines():
         if "cannot do some work" in line:
             assert not case.trains or "NaN" in line, line
@@ -61,7 +64,6 @@ def check_copies(gpu, probes, card):
         for count in 1, 16_385, 300_001, min(9_000_001, card // 64):
             x = np.arange(count, dtype=np.float32)
             assert not (how := difference(session.run(["doubled"], {"x": x})[0], 2 * x, 0)), how
-    assert ask(gpu, "device", "list")["gpu_bytes"] > 0, "the steps did not use the GPU"
 
 
 def check_mean(session, count):

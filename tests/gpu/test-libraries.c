@@ -59,6 +59,12 @@ START_TEST(the_libraries_accept_the_descriptors) {
     }
 }
 
+/* cublasLtCreate() leaks when it finds no card. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libcublasLt.so";
+}
+
 __attribute__((constructor)) static void hide_cards(void) {
     g_setenv("CUDA_VISIBLE_DEVICES", "", true);
 }

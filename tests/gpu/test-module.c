@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kernels/gpu/backend.h"
+#include "kernels/cuda/context.h"
 #include "tests/gpu/simulated/simulator.h"
 #include "tests/unit/unit.h"
 
@@ -171,6 +171,18 @@ START_TEST(products_are_row_major_and_take_the_fastest_algorithm) {
     close_card();
 }
 
+START_TEST(timing_stops_when_it_has_had_its_share) {
+    open_card();
+    simulated_state()->candidates = true;
+    context->trials_paid_at = INT64_MAX;
+    void *c = FLOATS(0);
+    CALL(((GpuLibraryCall){GPU_PRODUCT, DT_FLOAT, .product = {1, 1, 2, 1}}), FLOATS(1, 2), FLOATS(3, 4), c, NULL);
+    ASSERT_FLOATS(c, 11);
+    ck_assert_int_eq(simulated_state()->graphs_recorded, 0);
+    ck_assert_int_eq(simulated_state()->slow_calls, 1);
+    close_card();
+}
+
 START_TEST(a_relu_that_drops_nan_is_refused) {
     open_card();
     simulated_state()->relu_drops_nan = true;
@@ -324,5 +336,5 @@ START_TEST(mistakes_are_caught) {
 
 UNIT_MAIN("module", copies_of_any_size_arrive, an_upload_overlaps_earlier_commands_but_lands_after_them,
           a_recording_runs_only_when_replayed, products_are_row_major_and_take_the_fastest_algorithm,
-          a_relu_that_drops_nan_is_refused, windows_have_their_channels_last, normalisation_is_by_channel,
-          a_full_card_still_works, only_a_ruined_context_is_lost, mistakes_are_caught)
+          timing_stops_when_it_has_had_its_share, a_relu_that_drops_nan_is_refused, windows_have_their_channels_last,
+          normalisation_is_by_channel, a_full_card_still_works, only_a_ruined_context_is_lost, mistakes_are_caught)
