@@ -38,14 +38,13 @@ check_PROGRAMS += tests/gpu/test-libraries
 tests_gpu_test_libraries_SOURCES = tests/gpu/test-libraries.c
 tests_gpu_test_libraries_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS)
 tests_gpu_test_libraries_LDADD = libcuda-module.a $(CUDA_LIBS) $(BASE_LIBS) $(CHECK_LIBS)
+endif
 
 # ./bootstrap check makes the virtual environment.
 gpu-kit: flowd flowctl flowd-cuda.so
 	cd $(srcdir) && FLOWD_BUILD_DIR=$(abs_builddir) PYTHONPATH=tests/interop \
 		$(abs_builddir)/venv/bin/python -m tests.gpu.make_kit
 
-clean-local: clean-gpu
-clean-gpu:
+clean-local:
 	rm -rf gpu-kit tests/gpu/cache
-.PHONY: clean-gpu gpu-kit
-endif
+.PHONY: gpu-kit
