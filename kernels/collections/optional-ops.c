@@ -15,18 +15,25 @@ static int has_value_cpu(Call *call) {
     return 0;
 }
 
+typedef struct Expected {
+    Arena arena;
+    Shape *shapes;
+} Expected;
+
 static int get_value_init(const OpNode *node, void *state, Status *status) {
     const AttrList *shapes = attr_list(node, "output_shapes");
     if (shapes->n_shape != (size_t)node->n_outputs)
         return status_invalid(status, "There are %d output types but %zu shapes", node->n_outputs, shapes->n_shape);
-    Shape *expected = *(Shape **)state = g_new(Shape, shapes->n_shape);
+    Expected *expected = state;
+    if (!(expected->shapes = arena_new(&expected->arena, Shape, shapes->n_shape, status)))
+        return -1;
     for (size_t i = 0; i < shapes->n_shape; i++)
-        TRY(shape_from_proto(shapes->shape[i], &expected[i], status));
+        TRY(shape_from_proto(shapes->shape[i], &expected->shapes[i], status));
     return 0;
 }
 
 static void get_value_destroy(void *state) {
-    g_free(*(Shape **)state);
+    arena_clear(&((Expected *)state)->arena);
 }
 
 static int get_value_cpu(Call *call) {
@@ -38,7 +45,7 @@ static int get_value_cpu(Call *call) {
     if (optional->items.count != call->n_out)
         return call_invalid(call, "The optional has %" PRId64 " components, not %d", optional->items.count,
                             call->n_out);
-    const Shape *expected = *(Shape **)call->state;
+    const Shape *expected = ((Expected *)call->state)->shapes;
     for (int i = 0; i < call->n_out; i++) {
         Tensor *value = optional->items.at[i];
         if (value->dtype != call->kernel->output_types[i] || !shape_compatible(&value->shape, &expected[i]))
@@ -68,5 +75,5 @@ OP_TABLE({"OptionalNone", "-> optional: variant", .cpu = from_value_cpu, .gpu = 
           .gpu = GPU_PASSES},
          {"OptionalHasValue", "optional: variant -> has_value: bool", .cpu = has_value_cpu, .gpu = GPU_PASSES},
          {"OptionalGetValue", "optional: variant -> components: output_types[]", "output_shapes: list(shape)",
-          OP_STATE(Shape *, get_value_init), .destroy = get_value_destroy, .cpu = get_value_cpu, .gpu = GPU_PASSES},
+          OP_STATE(Expected, get_value_init), .destroy = get_value_destroy, .cpu = get_value_cpu, .gpu = GPU_PASSES},
          {"FakeParam", "-> output: dtype", "shape: shape", OP_STATE(Shape, fake_param_init), .cpu = fake_param_cpu});

@@ -148,6 +148,8 @@ static int setup_gradient(Resource *resource, Call *call) {
         TRY(tensor_to_shape(call->in[2], &prefix, call->status));
         TRY(shape_count(&prefix, call->status));
     }
+    if (dtype_in(((TensorArray *)call->context)->spec.dtype, TYPES_REFERRING))
+        resource_end_with_step(resource, call);
     return tensor_array_mirror((TensorArray *)resource, call->context, &prefix, call->status);
 }
 

@@ -61,8 +61,9 @@ static Dataset *apply(Dataset *source, const char *op, const char *flag, bool on
         if (!(inputs.at[i] =
                   i ? scalar_new(DT_INT64, parameters[i - 1], status) : dataset_to_tensor(object_ref(source), status)))
             return NULL;
-    _cleanup_(structure_clear) Structure structure;
-    structure_copy(&structure, source->structure);
+    _cleanup_(structure_clear) Structure structure = {0};
+    if (structure_copy(&structure, source->structure, status) < 0)
+        return NULL;
     for (int i = 0; g_str_equal(op, "RebatchDataset") && i < structure.width; i++)
         structure.shapes[i].dims[0] = SHAPE_UNKNOWN;
     _unref_ Kernel *kernel = dataset_kernel_new(op, &structure, &(Attr){.key = flag, value}, 1, &arena, status);

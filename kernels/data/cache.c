@@ -2,7 +2,6 @@
  *
  * A cache file is FILENAME.flowd-cache. It is a TFRecord file: CACHE_SIGNATURE, and then a TensorProto for each
  * component of each element. It appears only when it is complete. */
-#include "common/proto.h"
 #include "kernels/data/backlog.h"
 #include "kernels/io/data-dirs.h"
 #include "kernels/io/records.h"
@@ -94,23 +93,18 @@ static int read_element(Caching *caching, Tensor **out, Status *status) {
         int result = reader_record(&caching->reader, &record, status);
         if (result <= 0)
             return result == 0 && i > 0 ? not_a_cache(dataset->shared, status) : result;
-        ARENA(arena);
-        TensorProto *proto = proto_unpack(&arena, &tensor_proto__descriptor, record->data, record->size, status);
-        if (!proto || (DType)proto->dtype != dataset->structure->types[i])
-            return not_a_cache(dataset->shared, status);
-        proto->lifted_content = 0;
-        if (!(out[i] = tensor_from_proto(proto, status)))
+        out[i] = tensor_parse(record->data, record->size, status);
+        if (!out[i] && status->code == STATUS_RESOURCE_EXHAUSTED)
             return -1;
+        if (!out[i] || out[i]->dtype != dataset->structure->types[i])
+            return not_a_cache(dataset->shared, status);
     }
     return 1;
 }
 
 static int write_tensor(RecordWriter *writer, Tensor *tensor, Status *status) {
-    ARENA(arena);
-    const TensorProto *proto = tensor_to_proto(tensor, &arena, status);
-    uint8_t *bytes =
-        proto ? arena_new(&arena, uint8_t, protobuf_c_message_get_packed_size(&proto->base), status) : NULL;
-    return bytes ? record_writer_add(writer, bytes, protobuf_c_message_pack(&proto->base, bytes), status) : -1;
+    _unref_ String *bytes = tensor_serialize(tensor, status);
+    return bytes ? record_writer_add(writer, bytes->data, bytes->size, status) : -1;
 }
 
 /* `element` is NULL at the end. */

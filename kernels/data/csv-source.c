@@ -1,4 +1,5 @@
 /* CSV files. This finds where each record ends, which quotes can hide, and leaves the fields to kernels/parse. */
+#include "common/memory.h"
 #include "kernels/data/file-source.h"
 #include "kernels/parse/csv.h"
 
@@ -9,8 +10,12 @@ typedef struct Columns {
     int64_t selected[];
 } Columns;
 
+static size_t columns_size(int64_t count) {
+    return sizeof(Columns) + count * sizeof(int64_t);
+}
+
 static void columns_destroy(Object *object) {
-    g_free(object);
+    memory_free(object, columns_size(((Columns *)object)->format.count));
 }
 
 static int select_columns(Columns *columns, const Tensor *wanted, const Tensor *excluded, Status *status) {
@@ -39,7 +44,9 @@ static int csv_prepare(Dataset *dataset, Status *status) {
         return status_invalid(status, "field_delim must be one byte");
     if (dataset_int(dataset, "buffer_size", 0) <= 0)
         return status_invalid(status, "buffer_size should be positive");
-    Columns *columns = dataset->shared = g_malloc(sizeof *columns + defaults.count * sizeof(int64_t));
+    Columns *columns = dataset->shared = memory_alloc(columns_size(defaults.count), status);
+    if (!columns)
+        return -1;
     *columns = (Columns){{1, columns_destroy},
                          {*delimiter.data, dataset_int(dataset, "use_quote_delim", false),
                           tensor_span(dataset_tensor(dataset, "na_value"), 0), (int)defaults.count, defaults.at}};

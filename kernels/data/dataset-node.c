@@ -57,9 +57,9 @@ static int read_structure(Structure *structure, const OpNode *def, Status *statu
     if (attr_declared(def, "output_shapes"))
         TRY(structure_read(def, structure, status));
     else if (attr_declared(def, "Tvalues")) /* The slices of a sparse tensor. */
-        structure_init(structure, (DType[]){DT_INT64, attr_type(def, "Tvalues"), DT_INT64}, 3);
+        TRY(structure_init(structure, (DType[]){DT_INT64, attr_type(def, "Tvalues"), DT_INT64}, 3, status));
     else /* The records of a file. */
-        structure_init(structure, (DType[]){DT_STRING}, 1);
+        TRY(structure_init(structure, (DType[]){DT_STRING}, 1, status));
     return structure->width > 0 ? 0 : status_invalid(status, "A dataset's elements need at least one component");
 }
 

@@ -106,8 +106,7 @@ static int windows_prepare(Dataset *dataset, Status *status) {
 static int windows_open(Iterator *iterator, Status *status) {
     Grouping *grouping = (Grouping *)iterator;
     grouping->groups = g_tree_new_full(compare_keys, NULL, NULL, group_free);
-    structure_copy(&grouping->structure, iterator->input->dataset->structure);
-    return 0;
+    return structure_copy(&grouping->structure, iterator->input->dataset->structure, status);
 }
 
 static int flush(Grouping *grouping, Group *group, Status *status) {
@@ -173,8 +172,7 @@ static int reducer_open(Iterator *iterator, Status *status) {
     Grouping *grouping = (Grouping *)iterator;
     const OpNode *init = &iterator->dataset->node->functions[REDUCER_INIT]->bound;
     grouping->groups = g_tree_new_full(compare_keys, NULL, NULL, group_free);
-    structure_init(&grouping->structure, init->output_types, init->n_outputs);
-    return 0;
+    return structure_init(&grouping->structure, init->output_types, init->n_outputs, status);
 }
 
 /* Folds the element in `pulled` into the state of its group. */

@@ -105,9 +105,8 @@ static void create_destroy(void *state) {
 
 static int setup(Resource *resource, Call *call) {
     const IteratorNode *node = call->state;
-    structure_copy(&((IteratorResource *)resource)->structure, &node->structure);
     ((IteratorResource *)resource)->n_shards = node->n_shards;
-    return 0;
+    return structure_copy(&((IteratorResource *)resource)->structure, &node->structure, call->status);
 }
 
 static IteratorResource *find_or_create(Call *call, Tensor *handle) {

@@ -136,9 +136,11 @@ int iterator_call(const Iterator *iterator, int index, Tensor **arguments, int c
 int iterator_call_borrowing(const Iterator *iterator, int index, Tensor *const *arguments, int count, Tensor **results,
                             Status *status) {
     Tensor *few[ARGUMENTS_ON_STACK];
-    g_autofree Tensor **many = count > ARGUMENTS_ON_STACK ? g_new(Tensor *, count) : NULL;
-    element_share(many ?: few, arguments, count);
-    return iterator_call(iterator, index, many ?: few, count, results, status);
+    ITEMS(many);
+    if (count > ARGUMENTS_ON_STACK)
+        TRY(items_resize(&many, count, status));
+    element_share(many.at ?: few, arguments, count);
+    return iterator_call(iterator, index, many.at ?: few, count, results, status);
 }
 
 int iterator_call_for_number(const Iterator *iterator, int index, Tensor *const *arguments, int count, int64_t *ret,

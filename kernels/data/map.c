@@ -105,7 +105,10 @@ typedef struct Scan {
 static int scan_prepare(Dataset *dataset, Status *status) {
     Items state = dataset_list(dataset, "initial_state");
     const Structure *structure = dataset->structure;
-    g_autofree DType *types = g_new(DType, state.count + structure->width);
+    ARENA(arena);
+    DType *types = arena_new(&arena, DType, state.count + structure->width, status);
+    if (!types)
+        return -1;
     for (int64_t i = 0; i < state.count + structure->width; i++)
         types[i] = i < state.count ? state.at[i]->dtype : structure->types[i - state.count];
     if (dataset_flag(dataset, "preserve_cardinality"))

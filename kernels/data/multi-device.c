@@ -1,4 +1,5 @@
 /* A multi-device iterator deals one pipeline's elements to its shards in turn. */
+#include "common/memory.h"
 #include "kernels/data/backlog.h"
 #include "kernels/data/iterator-resource.h"
 
@@ -16,6 +17,10 @@ typedef struct Dealer {
     Shard shards[];
 } Dealer;
 
+static size_t dealer_size(int n_shards) {
+    return sizeof(Dealer) + n_shards * sizeof(Shard);
+}
+
 static void dealer_destroy(Object *object) {
     Dealer *dealer = (Dealer *)object;
     for (int i = 0; i < dealer->n_shards; i++) {
@@ -23,20 +28,20 @@ static void dealer_destroy(Object *object) {
         status_clear(&dealer->shards[i].failure);
     }
     structure_clear(&dealer->structure);
-    g_free(dealer);
+    memory_free(dealer, dealer_size(dealer->n_shards));
 }
 
 static int initialize(Call *call) {
     static _Atomic int64_t incarnations;
     _unref_ IteratorResource *iterator = call_resource(call, 1, &multi_device_iterator_kind, NULL);
     _unref_ Pipeline *pipeline = iterator ? iterator_resource_start(iterator, call->in[0], call) : NULL;
-    if (!pipeline)
+    _unref_ Dealer *dealer = pipeline ? memory_alloc(dealer_size(iterator->n_shards), call->status) : NULL;
+    if (!dealer)
         return -1;
-    _unref_ Dealer *dealer = g_malloc0(sizeof *dealer + iterator->n_shards * sizeof(Shard));
     *dealer = (Dealer){{1, dealer_destroy}, ++incarnations, .n_shards = iterator->n_shards};
-    structure_copy(&dealer->structure, &iterator->structure);
     for (int i = 0; i < dealer->n_shards; i++)
-        dealer->shards[i].elements.structure = &dealer->structure;
+        dealer->shards[i] = (Shard){{&dealer->structure}};
+    TRY(structure_copy(&dealer->structure, &iterator->structure, call->status));
     iterator_resource_set(iterator, pipeline, dealer);
     return (call->out[0] = scalar_new(DT_INT64, dealer->incarnation, call->status)) ? 0 : -1;
 }

@@ -1,12 +1,22 @@
 #include "kernels/data/structure.h"
 
+#include "common/memory.h"
 #include "kernels/collections/join.h"
 #include "kernels/collections/variant.h"
 
-void structure_init(Structure *structure, const DType *types, int width) {
-    *structure = (Structure){width, g_memdup2(types, width * sizeof *types), g_new(Shape, width)};
-    for (int i = 0; i < width; i++)
+/* The types follow the shapes in one block. */
+#define COMPONENT_BYTES (sizeof(Shape) + sizeof(DType))
+
+int structure_init(Structure *structure, const DType *types, int width, Status *status) {
+    Shape *shapes = memory_alloc(width * COMPONENT_BYTES, status);
+    if (!shapes)
+        return -1;
+    *structure = (Structure){width, (DType *)(shapes + width), shapes};
+    for (int i = 0; i < width; i++) {
+        structure->types[i] = types[i];
         structure->shapes[i] = (Shape){SHAPE_UNKNOWN};
+    }
+    return 0;
 }
 
 int structure_read(const OpNode *node, Structure *structure, Status *status) {
@@ -16,7 +26,7 @@ int structure_read(const OpNode *node, Structure *structure, Status *status) {
         return status_invalid(status, "An element can have at most %d components", STRUCTURE_MAX_WIDTH);
     if (shapes->n_shape > 0 && shapes->n_shape != types->n_type)
         return status_invalid(status, "There are %zu output types but %zu shapes", types->n_type, shapes->n_shape);
-    structure_init(structure, (const DType *)types->type, (int)types->n_type);
+    TRY(structure_init(structure, (const DType *)types->type, (int)types->n_type, status));
     for (size_t i = 0; i < types->n_type; i++)
         if (!dtype_supported(structure->types[i]))
             return status_set(status, STATUS_UNIMPLEMENTED, "flowd has no datasets of type %s",
@@ -26,14 +36,14 @@ int structure_read(const OpNode *node, Structure *structure, Status *status) {
     return 0;
 }
 
-void structure_copy(Structure *to, const Structure *from) {
-    *to = (Structure){from->width, g_memdup2(from->types, from->width * sizeof(DType)),
-                      g_memdup2(from->shapes, from->width * sizeof(Shape))};
+int structure_copy(Structure *to, const Structure *from, Status *status) {
+    TRY(structure_init(to, from->types, from->width, status));
+    memcpy(to->shapes, from->shapes, from->width * sizeof(Shape));
+    return 0;
 }
 
 void structure_clear(Structure *structure) {
-    g_free(structure->types);
-    g_free(structure->shapes);
+    memory_free(structure->shapes, structure->width * COMPONENT_BYTES);
     *structure = (Structure){0};
 }
 

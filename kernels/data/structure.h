@@ -16,8 +16,8 @@ typedef struct Structure {
 /* From the attributes `output_shapes` and `output_types` or `Toutput_types`. The width may be 0. */
 int structure_read(const OpNode *node, Structure *structure, Status *status);
 /* The shapes are unknown. */
-void structure_init(Structure *structure, const DType *types, int width);
-void structure_copy(Structure *to, const Structure *from);
+int structure_init(Structure *structure, const DType *types, int width, Status *status);
+int structure_copy(Structure *to, const Structure *from, Status *status);
 void structure_clear(Structure *structure);
 
 int structure_check_types(const Structure *expected, const DType *types, int width, Status *status);

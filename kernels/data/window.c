@@ -35,6 +35,7 @@ typedef struct Windowing {
     Backlog buffer; /* An element that failed keeps its place, as NULLs. */
     Status failure; /* The latest. */
     Kernel **kernels;
+    Arena arena;
 } Windowing;
 
 static int window_prepare(Dataset *dataset, Status *status) {
@@ -53,9 +54,9 @@ static int window_prepare(Dataset *dataset, Status *status) {
 }
 
 static int window_open(Iterator *iterator, Status *status) {
-    ((Windowing *)iterator)->buffer.structure = iterator->input->dataset->structure;
-    ((Windowing *)iterator)->kernels = g_new0(Kernel *, iterator->width);
-    return 0;
+    Windowing *windowing = (Windowing *)iterator;
+    windowing->buffer.structure = iterator->input->dataset->structure;
+    return (windowing->kernels = arena_new(&windowing->arena, Kernel *, iterator->width, status)) ? 0 : -1;
 }
 
 static void window_close(Iterator *iterator) {
@@ -64,7 +65,7 @@ static void window_close(Iterator *iterator) {
     status_clear(&windowing->failure);
     for (int i = 0; windowing->kernels && i < iterator->width; i++)
         object_unref(windowing->kernels[i]);
-    g_free(windowing->kernels);
+    arena_clear(&windowing->arena);
 }
 
 static int fill(Windowing *windowing, int64_t span, Status *status) {
