@@ -27,6 +27,7 @@ include man/Makefile.inc
 include units/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc
+include tests/fuzz/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc
 include tests/gpu/Makefile.inc
