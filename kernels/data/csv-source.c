@@ -1,4 +1,5 @@
 /* CSV files. This finds where each record ends, which quotes can hide, and leaves the fields to kernels/parse. */
+#include "common/limits.h"
 #include "common/memory.h"
 #include "kernels/data/file-source.h"
 #include "kernels/parse/csv.h"
@@ -87,6 +88,8 @@ static int read_text(FileSource *source, Buffer *text) {
         reader->next = end;
         if (text->failed)
             return -1;
+        if (reader->inflater && limit_check(LIMIT_DECOMPRESSED_SIZE, text->size, text->status) < 0)
+            return status_prefix(text->status, "%s has too long a record", reader->file.path);
         if (end == reader->end)
             continue;
         if (*reader->next++ == '\r') {

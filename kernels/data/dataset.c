@@ -1,5 +1,6 @@
 #include "kernels/data/dataset.h"
 
+#include "common/limits.h"
 #include "common/memory.h"
 #include "kernels/collections/variant.h"
 #include "kernels/data/options.h"
@@ -98,9 +99,7 @@ static int inherit(Dataset *dataset, Status *status) {
             dataset->traits |= inner ? inner->traits : 0;
             dataset->depth = MAX(dataset->depth, inner ? inner->depth + 1 : 0);
         }
-    if (dataset->depth >= FUNCTION_MAX_NESTING)
-        return status_set(status, STATUS_RESOURCE_EXHAUSTED, "A dataset can be at most %d transformations deep",
-                          FUNCTION_MAX_NESTING);
+    TRY(limit_check(LIMIT_CALL_DEPTH, dataset->depth + 1, status));
     for (int i = 0; i < dataset->node->n_sources; i++)
         TRY(options_merge(&dataset->options, dataset_source(dataset, i)->options, status));
     if (dataset->kind->keeps_count)

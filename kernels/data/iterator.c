@@ -1,5 +1,6 @@
 #include "kernels/data/iterator.h"
 
+#include "common/limits.h"
 #include "common/memory.h"
 
 #define ARGUMENTS_ON_STACK 32
@@ -28,9 +29,7 @@ void iterator_free(Iterator *iterator) {
 
 static int start(Iterator *iterator, Status *status) {
     const DatasetNode *node = iterator->dataset->node;
-    if (++iterator->scope.functions.depth > FUNCTION_MAX_NESTING)
-        return status_set(status, STATUS_RESOURCE_EXHAUSTED, "Datasets are nested more than %d deep",
-                          FUNCTION_MAX_NESTING);
+    TRY(limit_check(LIMIT_CALL_DEPTH, ++iterator->scope.functions.depth, status));
     TRY(strand_check(status));
     for (int i = 0; i < node->n_functions; i++)
         if (!(iterator->plans[i] = function_plan(node->functions[i], iterator->scope.functions.plans, status)))

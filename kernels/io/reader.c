@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <zlib.h>
 
+#include "common/limits.h"
 #include "common/memory.h"
 
 #define BUFFER_BYTES (128 << 10)
@@ -159,9 +160,12 @@ int reader_line(Reader *reader, String **ret, Status *status) {
         TRY(more);
         const char *start = reader->next, *feed = memchr(start, '\n', reader->end - start);
         reader->next = feed ? feed + 1 : reader->end;
+        size_t size = (feed ?: reader->end) - start;
+        if (reader->inflater && limit_check(LIMIT_DECOMPRESSED_SIZE, line.size + size, status) < 0)
+            return status_prefix(status, "%s has too long a line", reader->file.path);
         if (feed && line.size == 0)
-            return line_without_returns(start, feed - start, ret, status);
-        buffer_append(&line, start, (feed ?: reader->end) - start);
+            return line_without_returns(start, size, ret, status);
+        buffer_append(&line, start, size);
         if (line.failed)
             return -1;
         if (feed)
@@ -175,6 +179,8 @@ int reader_exactly(Reader *reader, int64_t size, String **ret, Status *status) {
     int more = size > 0 ? reader_fill(reader, status) : 1;
     if (more <= 0)
         return more;
+    if (reader->inflater && limit_check(LIMIT_DECOMPRESSED_SIZE, size, status) < 0)
+        return status_prefix(status, "%s has a record of %" PRId64 " bytes", reader->file.path, size);
     _unref_ String *string = NULL;
     if (reader->inflater || size <= reader->file.size - position) {
         if (!(string = string_new(NULL, size, status)))
