@@ -2,6 +2,7 @@
 
 #include "common/proto.h"
 #include "common/varint.h"
+#include "kernels/block.h"
 #include "kernels/collections/variant-proto.h"
 #include "kernels/gpu/transfer.h"
 #include "kernels/resource.h"
@@ -131,8 +132,11 @@ Tensor *tensor_from_proto(const TensorProto *proto, Status *status) {
     Shape shape;
     if (check_proto(proto, &shape, status) < 0)
         return NULL;
-    if (proto->lifted_content && dtype_in(proto->dtype, TYPES_NUMBER))
-        return tensor_view(tensor_owning(proto->tensor_content.data), proto->dtype, &shape, 0, status);
+    if (proto->lifted_content && dtype_in(proto->dtype, TYPES_NUMBER)) {
+        const Block *block = block_find(proto->tensor_content.data, proto->tensor_content.len);
+        return tensor_view(block ? block->bytes : tensor_owning(proto->tensor_content.data), proto->dtype, &shape, 0,
+                           status);
+    }
 
     _cleanup_(tensor_unrefp) Tensor *tensor = tensor_new(proto->dtype, &shape, status);
     if (!tensor)
