@@ -1,20 +1,9 @@
-/* The stream's messages are one run of bytes: for each packet a Header, its label, and its payload unless that is in
- * the window. So no payload is too large for a message. */
 #include "daemon/link/conduit.h"
 
 #include "daemon/exec/workers.h"
-#include "daemon/link/window.h"
 
-#define MESSAGE_BYTES (16 << 20)
-#define WINDOW_MIN_BYTES (16 << 10)
-
-typedef struct Header {
-    uint8_t kind, code;
-    uint16_t label_size;
-    uint32_t call, payload_size;
-    uint32_t window_offset; /* Or 0. */
-} Header;
-G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
+/* The receiver gets nothing of a message before its end. One of this size is then still in its cache. */
+#define MESSAGE_BYTES (1 << 20)
 
 /* Each of gRPC's pending batches holds a reference. */
 struct Conduit {
@@ -27,10 +16,7 @@ struct Conduit {
 
     /* Only for the handler of `received`. */
     grpc_byte_buffer *message;
-    grpc_slice_buffer incoming;
-    Header header;
-    bool has_header;
-    Window *theirs;
+    PacketReader reader;
     grpc_metadata_array metadata, trailers;
     grpc_status_code code;
     grpc_slice details;
@@ -43,13 +29,11 @@ struct Conduit {
 
 static void conduit_destroy(Object *object) {
     Conduit *conduit = (Conduit *)object;
-    grpc_slice_buffer_destroy(&conduit->incoming);
     grpc_slice_buffer_destroy(&conduit->outgoing);
     grpc_metadata_array_destroy(&conduit->metadata);
     grpc_metadata_array_destroy(&conduit->trailers);
     grpc_slice_unref(conduit->details);
     grpc_call_unref(conduit->stream);
-    object_unref(conduit->theirs);
     object_unref(conduit->offered);
     object_unref(conduit->ours);
     g_free(conduit);
@@ -132,25 +116,19 @@ static Window *our_window(Conduit *conduit) {
 }
 
 void conduit_send(Conduit *conduit, const Packet *packet) {
-    grpc_slice_buffer *payload = packet->payload ? &packet->payload->data.raw.slice_buffer : NULL;
-    Header header = {packet->kind, packet->code, packet->label ? strnlen(packet->label, UINT16_MAX) : 0, packet->call,
-                     payload ? payload->length : 0};
-    _unref_ Window *window = header.payload_size >= WINDOW_MIN_BYTES ? our_window(conduit) : NULL;
-    header.window_offset = window ? window_write(window, payload) : 0;
-    grpc_slice head = grpc_slice_malloc(sizeof header + header.label_size);
-    memcpy(mempcpy(GRPC_SLICE_START_PTR(head), &header, sizeof header), packet->label ?: "", header.label_size);
+    _unref_ Window *window = packet_has_blocks(packet) ? our_window(conduit) : NULL;
+    _cleanup_(grpc_slice_buffer_destroy) grpc_slice_buffer bytes;
+    grpc_slice_buffer_init(&bytes);
+    packet_write(packet, window, &bytes);
+    grpc_byte_buffer_destroy(packet->payload);
 
     g_mutex_lock(&conduit->lock);
     if (conduit->is_over) {
         g_mutex_unlock(&conduit->lock);
-        grpc_slice_unref(head);
-    } else {
-        grpc_slice_buffer_add(&conduit->outgoing, head);
-        if (payload && !header.window_offset)
-            grpc_slice_buffer_move_into(payload, &conduit->outgoing);
-        start_writing(conduit);
+        return;
     }
-    grpc_byte_buffer_destroy(packet->payload);
+    grpc_slice_buffer_move_into(&bytes, &conduit->outgoing);
+    start_writing(conduit);
 }
 
 void conduit_close(Conduit *conduit) {
@@ -164,8 +142,8 @@ void conduit_close(Conduit *conduit) {
 }
 
 static void take_offer(Conduit *conduit, const char *address) {
-    conduit->theirs = conduit->theirs ?: window_open(address);
-    conduit_send(conduit, &(Packet){PACKET_WINDOW_VERDICT, .code = conduit->theirs ? STATUS_OK : STATUS_UNAVAILABLE});
+    WindowReader *theirs = conduit->reader.window = conduit->reader.window ?: window_reader_open(address);
+    conduit_send(conduit, &(Packet){PACKET_WINDOW_VERDICT, .code = theirs ? STATUS_OK : STATUS_UNAVAILABLE});
 }
 
 static void take_verdict(Conduit *conduit, bool accepted) {
@@ -177,46 +155,20 @@ static void take_verdict(Conduit *conduit, bool accepted) {
     conduit->ours = g_steal_pointer(&offered);
 }
 
-/* All of it has arrived. False if it is malformed. */
-static bool take_packet(Conduit *conduit) {
-    const Header *header = &conduit->header;
-    g_autofree char *label = g_malloc0(header->label_size + 1);
-    grpc_slice_buffer_move_first_into_buffer(&conduit->incoming, header->label_size, label);
-    grpc_slice shared;
-    if (header->window_offset &&
-        !(conduit->theirs && window_read(conduit->theirs, header->window_offset, header->payload_size, &shared)))
-        return false;
-    Packet packet = {header->kind, header->call, header->code, label, grpc_raw_byte_buffer_create(NULL, 0)};
-    if (header->window_offset)
-        grpc_slice_buffer_add(&packet.payload->data.raw.slice_buffer, shared);
-    else
-        grpc_slice_buffer_move_first(&conduit->incoming, header->payload_size, &packet.payload->data.raw.slice_buffer);
-
-    if (packet.kind == PACKET_WINDOW_OFFER)
-        take_offer(conduit, label);
-    else if (packet.kind == PACKET_WINDOW_VERDICT)
-        take_verdict(conduit, packet.code == STATUS_OK);
-    else
-        conduit->options.receive(conduit->options.owner, &packet);
-    grpc_byte_buffer_destroy(packet.payload);
-    return true;
-}
-
+/* False if one is malformed. */
 static bool take_packets(Conduit *conduit) {
-    Header *header = &conduit->header;
-    for (;; conduit->has_header = false) {
-        if (!conduit->has_header && conduit->incoming.length < sizeof *header)
-            return true;
-        if (!conduit->has_header)
-            grpc_slice_buffer_move_first_into_buffer(&conduit->incoming, sizeof *header, header);
-        conduit->has_header = true;
-        if (header->payload_size > INT32_MAX || header->code > STATUS_UNAUTHENTICATED)
-            return false;
-        if (conduit->incoming.length < header->label_size + (header->window_offset ? 0 : (size_t)header->payload_size))
-            return true;
-        if (!take_packet(conduit))
-            return false;
+    Packet packet;
+    int result;
+    while ((result = packet_read(&conduit->reader, &packet)) > 0) {
+        if (packet.kind == PACKET_WINDOW_OFFER)
+            take_offer(conduit, packet.label);
+        else if (packet.kind == PACKET_WINDOW_VERDICT)
+            take_verdict(conduit, packet.code == STATUS_OK);
+        else
+            conduit->options.receive(conduit->options.owner, &packet);
+        grpc_byte_buffer_destroy(packet.payload);
     }
+    return result == 0;
 }
 
 static void end(Conduit *conduit) {
@@ -226,6 +178,7 @@ static void end(Conduit *conduit) {
     status_set(&why, (StatusCode)conduit->code, "%.*s", (int)GRPC_SLICE_LENGTH(conduit->details),
                GRPC_SLICE_START_PTR(conduit->details));
     stop_writing(conduit);
+    packet_reader_clear(&conduit->reader);
     conduit->options.ended(conduit->options.owner, &why);
     object_unref(conduit->options.owner);
 }
@@ -243,7 +196,7 @@ static void on_received(RpcEvent *event, bool ok) {
     _unref_ Conduit *conduit = container_of(event, Conduit, received);
     bool has_message = ok && conduit->message;
     if (has_message)
-        grpc_slice_buffer_move_into(&conduit->message->data.raw.slice_buffer, &conduit->incoming);
+        grpc_slice_buffer_move_into(&conduit->message->data.raw.slice_buffer, &conduit->reader.incoming);
     grpc_byte_buffer_destroy(g_steal_pointer(&conduit->message));
     if (has_message && take_packets(conduit)) {
         start_batch(conduit, (grpc_op[]){receiving(conduit)}, 1, &conduit->received);
@@ -258,13 +211,13 @@ Conduit *conduit_new(grpc_call *stream, const ConduitOptions *options) {
     Conduit *conduit = g_new(Conduit, 1);
     *conduit = (Conduit){{1, conduit_destroy}, stream,      *options,       {on_received},     {on_written},
                          {on_finished},        {on_status}, {.run = flush}, .is_writing = true};
-    grpc_slice_buffer_init(&conduit->incoming);
     grpc_slice_buffer_init(&conduit->outgoing);
     return conduit;
 }
 
 void conduit_start(Conduit *conduit) {
     object_ref(conduit->options.owner);
+    packet_reader_init(&conduit->reader);
     conduit->n_open_ends = conduit->options.is_server ? 1 : 2;
     start_batch(conduit, &(grpc_op){GRPC_OP_SEND_INITIAL_METADATA}, 1, &conduit->written);
     grpc_op status = {GRPC_OP_RECV_STATUS_ON_CLIENT,

@@ -3,29 +3,10 @@
  */
 #pragma once
 
+#include "daemon/link/packet.h"
 #include "daemon/rpc/loop.h"
-#include "kernels/object.h"
 
 #define LINK_PATH "/flowd.Worker/Link"
-
-typedef enum PacketKind {
-    PACKET_WELCOME, /* The server's first. */
-    PACKET_REQUEST, /* The label is the method's path. */
-    PACKET_CANCEL,
-    PACKET_PART,   /* A response ahead of the answer. */
-    PACKET_ANSWER, /* With a code, the label is the error's message. */
-    /* The conduit's own. */
-    PACKET_WINDOW_OFFER,
-    PACKET_WINDOW_VERDICT,
-} PacketKind;
-
-typedef struct Packet {
-    PacketKind kind;
-    uint32_t call;
-    StatusCode code;
-    const char *label;         /* May be NULL in one that is sent. */
-    grpc_byte_buffer *payload; /* Likewise. Whoever is given the packet takes it. */
-} Packet;
 
 /* An Object. */
 typedef struct Conduit Conduit;

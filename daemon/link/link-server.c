@@ -61,6 +61,10 @@ static void send_part(RpcCarrier *carrier, grpc_byte_buffer *response) {
 }
 
 static void take_request(ServedLink *link, Packet *packet) {
+    if (packet->code) {
+        conduit_send(link->conduit, &(Packet){PACKET_ANSWER, packet->call, packet->code, packet->label});
+        return;
+    }
     void *service;
     const RpcMethod *method = rpc_server_find_method(link->links->server, packet->label, &service);
     if (!method || method->serve_stream) {

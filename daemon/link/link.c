@@ -91,7 +91,9 @@ static void receive(void *owner, Packet *packet) {
         link->state = LINK_READY;
     if (packet->kind != PACKET_PART && packet->kind != PACKET_ANSWER)
         return;
-    bool is_last = packet->kind == PACKET_ANSWER, failed = is_last && packet->code;
+    bool failed = packet->code, is_last = packet->kind == PACKET_ANSWER || failed;
+    if (failed && packet->kind == PACKET_PART)
+        conduit_send(link->conduit, &(Packet){PACKET_CANCEL, packet->call});
     g_mutex_lock(&link->lock);
     LinkCall *call = g_hash_table_lookup(link->calls, GUINT_TO_POINTER(packet->call));
     bool reads = call && add_response(call, failed ? NULL : g_steal_pointer(&packet->payload), is_last,

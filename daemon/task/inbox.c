@@ -154,6 +154,7 @@ static int take_all(Inbox *inbox, Source *source, const CollectResponse *respons
 
 static void on_part(void *context, void *response, const Status *outcome) {
     const Errand *errand = context;
+    workers_expect_to_finish();
     STATUS(status);
     if (!response || (!errand->key && take_all(errand->inbox, errand->source, response, &status) < 0))
         rendezvous_abort(errand->inbox->rendezvous, response ? &status : outcome);
@@ -188,6 +189,7 @@ static void on_response(void *context, void *response, const Status *outcome) {
     LIST_REMOVE(errand, link);
     g_mutex_unlock(&inbox->lock);
 
+    workers_expect_to_finish();
     STATUS(status);
     if (response && key)
         take_one(errand, response, &status);

@@ -14,7 +14,7 @@ import wire
 from clusters import Cluster
 from harness import wait_until
 
-WELCOME, REQUEST, CANCEL, PART, ANSWER, WINDOW_OFFER, WINDOW_VERDICT = range(7)
+WELCOME, REQUEST, CANCEL, PART, ANSWER, WINDOW_OFFER, WINDOW_VERDICT, BYTES, BLOCK = range(9)
 HEADER = struct.Struct("<BBHIII")
 
 
@@ -100,7 +100,17 @@ def test_packets_may_be_cut_anywhere(server):
         assert link.receive()[:3] == (ANSWER, grpc.StatusCode.UNIMPLEMENTED.value[0], 2)
 
 
-@pytest.mark.parametrize("bad", [packet(REQUEST, size=1 << 31), packet(REQUEST, window_offset=64, size=8)])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        packet(REQUEST, size=1 << 31),
+        packet(REQUEST, window_offset=64, size=8),
+        packet(BLOCK, window_offset=64, size=1 << 20),
+        packet(BLOCK, size=0),
+        packet(BYTES, payload=b"12") + packet(BLOCK, size=(1 << 31) - 1),
+    ],
+    ids=["too large", "not a block", "no window", "empty block", "too large together"],
+)
 def test_a_malformed_packet_ends_only_its_link(server, bad):
     with Link(server.address) as link, pytest.raises(grpc.RpcError, match="malformed"):
         link.outgoing.put(bad)
@@ -124,3 +134,63 @@ def test_only_a_sealed_window_is_opened(server, tmp_path):
                 kind, code, *_ = link.receive()
                 assert kind == WINDOW_VERDICT and code != 0
     assert window_bytes(server) == []
+
+
+def test_a_block_is_part_of_the_next_packets_payload(server):
+    padding = b"\xf2\x07\x80\x80\x02" + bytes(1 << 15)  # A field that nobody knows.
+    frames = packet(BYTES, payload=padding[:5]) + packet(BLOCK, payload=padding[5:-9])
+    frames += packet(REQUEST, 1, b"/tensorflow.WorkerService/GetStatus", padding[-9:])
+    with Link(server.address) as link:
+        for start in range(0, len(frames), 4099):
+            link.outgoing.put(frames[start : start + 4099])
+        assert link.receive()[:3] == (ANSWER, 0, 1)
+
+
+@pytest.mark.parametrize("shared_memory", ["yes", "no"])
+def test_a_tensor_too_large_for_its_receiver_fails_only_its_step(tmp_path, shared_memory):
+    with Cluster(tmp_path, ps=["flowd"], worker=[None]) as cluster:
+        cluster.flags = ["--memory-limit=64M", f"--shared-memory={shared_memory}"]
+        cluster.worker = [cluster.start("flowd", "worker", 0)]
+        size = tf.placeholder(tf.int32, [])
+        with tf.device("/job:ps"):
+            values = tf.range(size)
+        with tf.device("/job:worker"):
+            greatest = tf.reduce_max(values)
+        session = cluster.worker[0].session()
+        for _ in range(2):
+            for _ in range(5):
+                assert session.run(greatest, {size: 100_000}) == 99_999
+            with pytest.raises(tf.errors.ResourceExhaustedError, match="memory-limit"):
+                session.run(greatest, {size: 20_000_000})
+
+
+def test_a_window_takes_only_a_part_of_the_memory_limit(tmp_path):
+    with Cluster(tmp_path, "--memory-limit=128M", ps=["flowd"], worker=["flowd"]) as cluster:
+        size = tf.placeholder(tf.int32, [])
+        with tf.device("/job:ps"):
+            values = tf.range(size)
+        with tf.device("/job:worker"):
+            greatest = tf.reduce_max(values)
+        session = cluster.worker[0].session()
+        for count in [1 << 20] * 5 + [10 << 20] * 2:
+            assert session.run(greatest, {size: count}) == count - 1
+        assert 4 << 20 <= sum(window_bytes(cluster.ps[0])) <= 32 << 20
+
+
+def test_a_tensor_in_a_window_outlives_its_sender(tmp_path):
+    with Cluster(tmp_path, ps=["flowd"], worker=["flowd"]) as cluster:
+        size = tf.placeholder(tf.int32, [])
+        with tf.device("/job:ps"):
+            values = tf.range(size)
+        with tf.device("/job:worker"):
+            kept = tf.Variable(values, shape=[None], use_resource=True)
+            greatest = tf.reduce_max(values)
+            doubled = kept.assign_add(kept.read_value())
+        session = cluster.worker[0].session()
+        for _ in range(5):
+            session.run(greatest, {size: 1 << 20})
+        session.run(kept.initializer, {size: 100_000})
+        session.run(greatest, {size: 1 << 20})
+        cluster.ps[0].kill()
+        wait_until(lambda: 400_000 <= sum(window_bytes(cluster.worker[0])) < 1 << 20)
+        np.testing.assert_array_equal(session.run(doubled), 2 * np.arange(100_000))
