@@ -1,8 +1,8 @@
-"""Times flowd beside TensorFlow's own server, from the same client, and prints a Markdown table.
+"""Times flowd beside TensorFlow's own server, from the same client, and prints Markdown tables.
 
-Each row starts both servers afresh, and in each of its rounds they take turns to go first. A figure is the median of
-the rounds, and a ratio above 1 favours flowd. The range is that of the rounds' own ratios. The limit is the ratio of a
-server that took no time but for arithmetic and copying. A row fails if the results disagree.
+In each of a row's rounds the servers take turns to go first. A figure is the median of the rounds, and a ratio above 1
+favours flowd. The range is that of the rounds' own ratios. The limit is the ratio of a server that took no time but for
+arithmetic and moving bytes. A row fails if the results disagree.
 
 TensorFlow's server accepts anyone on every interface while it runs, so use a machine on a network that you trust.
 """
@@ -15,7 +15,7 @@ import os
 import pathlib
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 os.environ["NO_GCE_CHECK"] = "true"  # Or TensorFlow probes a cloud metadata address.
 os.environ["no_grpc_proxy"] = "127.0.0.1,10.77.0.0/24"  # noqa: SIM112
@@ -25,20 +25,21 @@ import grpc
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from bench import chart, hosts, limits
-from bench.workloads import GROUPS, Sample, Steps, Workload
+from bench import chart, hosts, limits, machine
+from bench.measures import Sample, Samples
+from bench.signals import exit_on_signals
+from bench.workloads import CLUSTER, LARGE_GRAPH, ONE_TASK, SMALL_GRAPH, TABLES, Table, Workload
 from examples.local_cluster import (
     Addresses,
     Cluster,
     ClusterError,
     TaskCommand,
-    exit_on_signals,
     flowd_command,
     local_cluster,
 )
 
 TOLERANCE = 1e-4
-HEADLINE_GROUPS = {"One task", "Cluster"}
+HEADINGS = ["Stock", "flowd", "Ratio", "Range", "Limit"]
 PREFIXES = [(1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ")]
 
 
@@ -63,31 +64,52 @@ def check_agreement(stock: Sample, flowd: Sample) -> None:
 
 
 @contextlib.contextmanager
-def start_cluster(workload: Workload, server: str, across_hosts: bool) -> Iterator[Cluster]:
+def start_cluster(jobs: Mapping[str, int], server: str, across_hosts: bool) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         command, addresses = SERVERS[server], None
         if across_hosts:
-            network = stack.enter_context(hosts.Hosts(workload.jobs))
+            network = stack.enter_context(hosts.Hosts(jobs))
             flags = [f"--allow={hosts.CLIENT}", "--shared-memory=no"] if server == "flowd" else []
             command, addresses = network.launcher(command, *flags), network.addresses
-        yield stack.enter_context(local_cluster(workload.jobs, command, addresses))
+        yield stack.enter_context(local_cluster(jobs, command, addresses))
 
 
-def run_rounds(workload: Workload, options: argparse.Namespace) -> Iterator[tuple[Sample, Sample]]:
-    with contextlib.ExitStack() as servers:
-        clusters: dict[str, Cluster] = {}
+def sample_rounds(workload: Workload, server: str, shared: Cluster | None, options: argparse.Namespace) -> Samples:
+    while True:
+        with contextlib.ExitStack() as stack:
+            cluster = shared or stack.enter_context(start_cluster(workload.jobs, server, options.across_hosts))
+            if shared:
+                tf.Session.reset(cluster.chief.target)
+            graph = tf.Graph()
+            samples = stack.enter_context(contextlib.closing(workload.measure(cluster, options.seconds)))
+            while True:
+                with graph.as_default():
+                    sample = next(samples)
+                yield sample
+                if workload.fresh:
+                    break
+
+
+def run_rounds(
+    workload: Workload, shared: Mapping[str, Cluster], options: argparse.Namespace
+) -> Iterator[tuple[Sample, Sample]]:
+    with contextlib.ExitStack() as stack:
+        rounds = {
+            name: stack.enter_context(contextlib.closing(sample_rounds(workload, name, shared.get(name), options)))
+            for name in SERVERS
+        }
+        latest = {}
         for number in range(min(options.rounds, workload.most_rounds)):
-            samples = {}
             for name in sorted(SERVERS, reverse=number % 2 == 0):
-                if workload.fresh or name not in clusters:
-                    clusters[name] = servers.enter_context(start_cluster(workload, name, options.across_hosts))
-                with tf.Graph().as_default():
-                    samples[name] = workload.measure(clusters[name], options.seconds)
-            check_agreement(samples["stock"], samples["flowd"])
-            yield samples["stock"], samples["flowd"]
+                if name == "flowd" or number < workload.most_stock_rounds:
+                    latest[name] = next(rounds[name])
+            check_agreement(latest["stock"], latest["flowd"])
+            yield latest["stock"], latest["flowd"]
 
 
 def with_unit(value: float, unit: str) -> str:
+    if value == 0:
+        return "0"
     value = float(f"{value:.3g}")
     scale, prefix = next((entry for entry in PREFIXES if value >= entry[0]), PREFIXES[-1])
     return f"{value / scale:.3g} {prefix}{unit}"
@@ -108,67 +130,81 @@ class Result:
     def cells(self) -> list[str]:
         spread = f"{min(self.ratios):.2f}–{max(self.ratios):.2f}" if len(self.ratios) > 1 else ""
         figures = [with_unit(figure, self.workload.unit) for figure in (self.stock, self.flowd)]
-        return [*figures, f"{self.ratio:.2f}×", spread, f"{self.limit:.1f}×" if self.limit else ""]
+        return [
+            *figures,
+            f"{self.ratio:.2f}×" if self.flowd else "",
+            spread,
+            f"{self.limit:.1f}×" if self.limit else "",
+        ]
 
 
-def measure_row(workload: Workload, options: argparse.Namespace) -> Result:
-    pairs = list(run_rounds(workload, options))
+def measure_row(workload: Workload, shared: Mapping[str, Cluster], options: argparse.Namespace) -> Result:
+    pairs = list(run_rounds(workload, shared, options))
     stock, flowd = (statistics.median(sample.figure for sample in samples) for samples in zip(*pairs, strict=True))
-    least = None
-    if isinstance(workload.measure, Steps):
-        least = limits.limit_seconds(workload.measure, pairs[0][0].results[0], options.seconds)
-    limit = stock / least if least else None
-    return Result(workload, stock, flowd, [first.figure / second.figure for first, second in pairs], limit)
+    least = limits.least_seconds(workload.measure, pairs[0][0], options.seconds, options.across_hosts)
+    ratios = [first.figure / second.figure for first, second in pairs if second.figure]
+    return Result(workload, stock, flowd, ratios, stock / least if least else None)
 
 
-def print_row(title: str, cells: list[str]) -> None:
-    print(f"| {title:42} |", *(f"{cell:>11} |" for cell in [*cells, *[""] * 5][:5]), flush=True)
+def measure_table(table: Table, rows: list[Workload], options: argparse.Namespace, failures: list[str]) -> list[Result]:
+    has_limits = any(limits.applies_to(row.measure) for row in table.rows)
+    columns = 5 if has_limits else 4 if any(row.most_rounds > 1 for row in table.rows) else 3
 
+    def print_row(title: str, *cells: str) -> None:
+        print("|", " | ".join([title, *[*cells, "", ""][:columns]]), "|", flush=True)
 
-def measure_group(
-    title: str, workloads: list[Workload], options: argparse.Namespace, failures: list[str]
-) -> list[Result]:
     print()
-    print_row(title, ["Stock", "flowd", "Ratio", "Range", "Limit"])
-    print_row("---", ["---:"] * 5)
+    print_row("Across network namespaces" if options.across_hosts else table.title, *HEADINGS)
+    print_row("---", *["---:"] * columns)
     results = []
-    for workload in workloads:
-        try:
-            results.append(measure_row(workload, options))
-            print_row(workload.title, results[-1].cells())
-        except (ClusterError, Disagreement, grpc.RpcError, tf.errors.OpError) as error:
-            print_row(workload.title, ["", "", "failed"])
-            failures.append(f"{workload.name}: {getattr(error, 'message', error)}")
-    if title in HEADLINE_GROUPS and len(results) == len(GROUPS[title]):
+    with contextlib.ExitStack() as stack:
+        shared = {
+            name: stack.enter_context(start_cluster(ONE_TASK, name, options.across_hosts))
+            for name in SERVERS
+            if table.shares_servers and any(row.jobs == ONE_TASK for row in rows)
+        }
+        for row in rows:
+            try:
+                results.append(measure_row(row, shared if row.jobs == ONE_TASK else {}, options))
+                print_row(row.title, *results[-1].cells())
+            except (ClusterError, Disagreement, grpc.RpcError, tf.errors.OpError) as error:
+                print_row(row.title, "", "", "failed")
+                failures.append(f"{row.name}: {getattr(error, 'message', error)}")
+    if table.is_headline and len(results) == len(table.rows):
         mean = statistics.geometric_mean(result.ratio for result in results)
         limit = statistics.geometric_mean(result.limit for result in results if result.limit)
-        print_row("Geometric mean", ["", "", f"{mean:.2f}×", "", f"{limit:.1f}×"])
+        print_row("Geometric mean", "", "", f"{mean:.2f}×", "", f"{limit:.1f}×")
+    seconds = {result.workload.name: result.flowd for result in results}
+    if {SMALL_GRAPH.name, LARGE_GRAPH.name} <= seconds.keys():
+        growth = seconds[LARGE_GRAPH.name] / seconds[SMALL_GRAPH.name]
+        print(f"\nTen times the nodes take flowd {growth:.1f} times as long.")
     return results
 
 
 def parse_arguments() -> argparse.Namespace:
-    titles = {workload.name: workload.title for workloads in GROUPS.values() for workload in workloads}
+    listing = [f"{table.name}:\n" + "".join(f"  {row.name:19}{row.title}\n" for row in table.rows) for table in TABLES]
     parser = argparse.ArgumentParser(
         prog="./bootstrap bench",
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {name:18}{title}" for name, title in titles.items()),
+        epilog="tables and their rows:\n\n" + "\n".join(listing),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="the rows to measure (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the tables or rows to measure (default: all)")
     parser.add_argument("--rounds", type=int, default=5, help="at most; slow rows have fewer (default: %(default)s)")
     parser.add_argument("--seconds", type=float, default=0.5, help="to repeat a step for, each round (default: 0.5)")
     parser.add_argument(
         "--across-hosts",
         action="store_true",
-        help="measure the cluster rows with each task in a network namespace, and no shared memory; needs root",
+        help="measure the cluster table with each task in a network namespace, and no shared memory; needs root",
     )
     parser.add_argument("--chart", type=pathlib.Path, metavar="FILE", help="draw the headline rows as SVG")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(titles):
-        parser.error(f"no such row: {', '.join(sorted(unknown))}; --help lists them")
+    known = {table.name for table in TABLES} | {row.name for table in TABLES for row in table.rows}
+    if unknown := set(arguments.names) - known:
+        parser.error(f"no such table or row: {', '.join(sorted(unknown))}; --help lists them")
     if arguments.rounds < 1 or not arguments.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
-    arguments.rows = arguments.rows or ([row.name for row in GROUPS["Cluster"]] if arguments.across_hosts else titles)
+    arguments.names = set(arguments.names) or ({CLUSTER.name} if arguments.across_hosts else known)
     return arguments
 
 
@@ -180,15 +216,14 @@ def main() -> None:
     tf.logging.set_verbosity(tf.logging.ERROR)
     tf.disable_eager_execution()
 
-    machine = limits.measure_machine()
     print(f"TensorFlow {tf.__version__}, {len(os.sched_getaffinity(0))} cores shared with the client.")
-    print(f"Products: {machine.flops_per_second / 1e9:.0f} GFLOP/s. Copies: {machine.bytes_per_second / 1e9:.1f} GB/s.")
+    print(machine.describe(options.across_hosts))
     bars: list[chart.Bar] = []
     failures: list[str] = []
-    for title, workloads in GROUPS.items():
-        if chosen := [workload for workload in workloads if workload.name in options.rows]:
-            results = measure_group(title, chosen, options, failures)
-            bars += [(row.workload.title, row.ratio, row.limit) for row in results if title in HEADLINE_GROUPS]
+    for table in TABLES:
+        if rows := [row for row in table.rows if {table.name, row.name} & options.names]:
+            results = measure_table(table, rows, options, failures)
+            bars += [(row.workload.title, row.ratio, row.limit) for row in results if table.is_headline]
     if options.chart:
         options.chart.write_text(chart.draw(bars))
     if failures:

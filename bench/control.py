@@ -1,5 +1,6 @@
 """Times flowctl over D-Bus and gRPC, and what watching costs a step. Run it as `python -m bench.control`."""
 
+import concurrent.futures
 import contextlib
 import json
 import os
@@ -59,6 +60,11 @@ def step_timer(where: Sequence[str]) -> Callable[[str, str, int], float]:
     return median_seconds
 
 
+def from_16(timer: Callable[[str, str, int], float]) -> float:
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        return statistics.median(pool.map(lambda _: timer("small", "echo", 1000), range(16)))
+
+
 def command_seconds(*arguments: str) -> float:
     times = []
     for _ in range(20):
@@ -85,8 +91,9 @@ def main() -> None:
         write_inputs()
         ways = [["--instance=worker-0"], ["--host", ours.chief.address], ["--host", theirs.chief.address]]
         timers = [step_timer(way) for way in ways]
-        print("| Median | flowd, D-Bus | flowd, gRPC | stock, gRPC |\n|---|---|---|---|")
+        print("| Median | flowd, D-Bus | flowd, gRPC | Stock, gRPC |\n| --- | ---: | ---: | ---: |")
         show("Step that echoes 16 bytes", [timer("small", "echo", 2000) for timer in timers])
+        show("The same from 16 processes at once", [from_16(timer) for timer in timers])
         show(f"Step that echoes {LARGE_BYTES >> 20} MiB", [timer("large", "echo", 9) for timer in timers])
         show(f"Step of {CHAIN_OPS} tiny ops", [timer("small", "chain", 1000) for timer in timers])
         with child([str(BUILD / "flowctl"), *ways[0], "top", "--seconds=600"]):

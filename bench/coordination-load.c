@@ -16,7 +16,8 @@
 #include "proto/coordination_jax.pb-c.h"
 
 #define SERVICE "/xla.coordination.CoordinationService/"
-#define KEY_VALUE_PAIRS 20000
+#define MOST_PAIRS 20000
+#define MOST_VALUE_BYTES (256 << 20) /* Of all pairs together. */
 #define TIMEOUT_SECONDS 120
 
 typedef struct Process {
@@ -34,6 +35,7 @@ typedef struct Process {
 static grpc_completion_queue *queue;
 static Process *processes;
 static int n_processes;
+static ProtobufCBinaryData value;
 static struct sockaddr_in coordinator;
 
 static grpc_channel *connect_to_coordinator(void) {
@@ -107,10 +109,9 @@ static ProtobufCBinaryData bytes_of(const char *text) {
 }
 
 static void insert(Process *process, const char *key) {
-    static uint8_t value[200];
     KeyValue kv = KEY_VALUE__INIT;
     kv.key = bytes_of(key);
-    kv.value = (ProtobufCBinaryData){sizeof value, value};
+    kv.value = value;
     JaxInsertRequest request = JAX_INSERT_REQUEST__INIT;
     request.caller = &process->caller;
     request.kv = &kv;
@@ -166,15 +167,17 @@ static double time_phase(void (*call)(Process *process), int n_calls) {
 }
 
 int main(int argc, char **argv) {
-    guint64 port, count;
-    if (argc != 3 || !g_ascii_string_to_unsigned(argv[1], 10, 1, UINT16_MAX, &port, NULL) ||
-        !g_ascii_string_to_unsigned(argv[2], 10, 1, 100000, &count, NULL)) {
-        fputs("Usage: coordination-load LOOPBACK_PORT PROCESSES\n", stderr);
+    guint64 port, count, size;
+    if (argc != 4 || !g_ascii_string_to_unsigned(argv[1], 10, 1, UINT16_MAX, &port, NULL) ||
+        !g_ascii_string_to_unsigned(argv[2], 10, 1, 100000, &count, NULL) ||
+        !g_ascii_string_to_unsigned(argv[3], 10, 1, MOST_VALUE_BYTES, &size, NULL)) {
+        fputs("Usage: coordination-load LOOPBACK_PORT PROCESSES VALUE_BYTES\n", stderr);
         return 2;
     }
     grpc_init();
     queue = grpc_completion_queue_create_for_next(NULL);
     n_processes = (int)count;
+    value = (ProtobufCBinaryData){size, g_malloc0(size)};
     processes = g_new(Process, n_processes);
     coordinator = (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     for (int i = 0; i < n_processes; i++) {
@@ -182,7 +185,7 @@ int main(int argc, char **argv) {
         processes[i].caller.task_incarnation = i + 1;
     }
     double startup = time_phase(start_up, 4);
-    int n_calls = 2 * MAX(KEY_VALUE_PAIRS / n_processes, 1);
+    int n_calls = 2 * (int)MAX(MIN(MOST_PAIRS, MOST_VALUE_BYTES / size) / count, 1);
     double rate = n_calls * n_processes / time_phase(insert_or_get, n_calls);
     printf("{\"startup_seconds\": %.4f, \"calls_per_second\": %.0f}\n", startup, rate);
     return 0;

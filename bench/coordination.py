@@ -18,6 +18,9 @@ import time
 
 BUILD = pathlib.Path(os.environ.get("FLOWD_BUILD_DIR", pathlib.Path(__file__).parents[1] / "build"))
 ROUNDS = 3
+SMALL_VALUE = 200
+# The processes, and the bytes in a value.
+CASES = [(1, SMALL_VALUE), (16, SMALL_VALUE), (16, 1_000_000), *((10**power, SMALL_VALUE) for power in (2, 3, 4))]
 
 STOCK_SERVICE = """
 import signal, sys
@@ -48,7 +51,7 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(kind: str, count: int) -> list[float]:
+def measure(kind: str, count: int, size: int) -> list[float]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = f"127.0.0.1:{port}"
@@ -58,7 +61,7 @@ def measure(kind: str, count: int) -> list[float]:
     ):
         try:
             await_port(server, port)
-            load = [str(BUILD / "bench/coordination-load"), str(port), str(count)]
+            load = [str(BUILD / "bench/coordination-load"), str(port), str(count), str(size)]
             before = cpu_seconds(server.pid)
             result = json.loads(subprocess.check_output(load))
             cpu = cpu_seconds(server.pid) - before
@@ -71,15 +74,16 @@ def measure(kind: str, count: int) -> list[float]:
 def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print("| Processes | Server | Start-up, s | Key calls a second | CPU, s | Peak MiB |\n|---|---|---|---|---|---|")
-    for count in map(int, sys.argv[1:] or ["100", "1000", "10000"]):
+    print("| Processes | Value, bytes | Server | Start-up, s | Key calls a second | CPU, s | Peak MiB |")
+    print("| ---: | ---: | --- | ---: | ---: | ---: | ---: |")
+    for count, size in [(int(count), SMALL_VALUE) for count in sys.argv[1:]] or CASES:
         samples: dict[str, list[list[float]]] = {"stock": [], "flowd": []}
         for number in range(ROUNDS):
             for kind in sorted(samples, reverse=number % 2 == 0):
-                samples[kind].append(measure(kind, count))
+                samples[kind].append(measure(kind, count, size))
         for kind, rounds in samples.items():
             startup, rate, cpu, peak = map(statistics.median, zip(*rounds, strict=True))
-            print(f"| {count} | {kind} | {startup:.3g} | {rate:.0f} | {cpu:.2f} | {peak:.0f} |", flush=True)
+            print(f"| {count} | {size} | {kind} | {startup:.3g} | {rate:.0f} | {cpu:.2f} | {peak:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -127,10 +127,6 @@ def cnn() -> Step:
     return classifier_step({images: normal(*images.shape)}, tf.reshape(features, [64, 7 * 7 * 64]), 128)
 
 
-# In each of 20 iterations, the input's product and its weights' gradient, and the state's and both its gradients.
-LSTM_LOOP_FLOPS = 20 * 2 * 32 * 512 * (2 * 64 + 3 * 128)
-
-
 def lstm() -> Step:
     """A While loop over time, as Keras makes it."""
     batch, length, width, units = 32, 20, 64, 128
@@ -184,39 +180,3 @@ def recommender() -> Step:
     rng = np.random.default_rng(0)
     feeds = {column: rng.integers(0, 100_000, column.shape) for column in ids}
     return classifier_step(feeds, tf.concat(rows, 1), 64, optimizer=tf.train.AdagradOptimizer)
-
-
-def on_parameter_server(build: Callable[[], Step]) -> Callable[[], Step]:
-    def build_there() -> Step:
-        with tf.device(tf.train.replica_device_setter(ps_tasks=1)):
-            return build()
-
-    return build_there
-
-
-def remote_add() -> Step:
-    with tf.device("/job:worker"):
-        values = tf.Variable(tf.random.stateless_uniform([16_000_000], [0, 0]))
-    with tf.device("/job:ps"):
-        total = tf.Variable(tf.zeros(values.shape))
-        return Step(total.assign_add(values)[-8:])
-
-
-def all_reduce(size: int) -> Callable[[], Step]:
-    """Two workers sum a variable of `size` bytes each. Only a few elements of the result leave them."""
-
-    def build() -> Step:
-        totals = []
-        for task in range(2):
-            with tf.device(f"/job:worker/task:{task}"):
-                values = tf.Variable(tf.random.stateless_uniform([size // 4], [task, 0]))
-                keys = {"group_size": 2, "group_key": 1, "instance_key": 1}
-                totals.append(
-                    tf.raw_ops.CollectiveReduceV2(
-                        input=values, **keys, ordering_token=[], merge_op="Add", final_op="Id"
-                    )
-                )
-        with tf.device(totals[0].device):
-            return Step(totals[0][-8:], targets=[totals[1].op])
-
-    return build

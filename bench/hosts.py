@@ -49,9 +49,11 @@ class Hosts(contextlib.ExitStack):
         self.processes[address] = holder.pid
         return address
 
-    def launcher(self, command: TaskCommand, *flags: str) -> TaskCommand:
-        def on_host(addresses: Addresses, job: str, index: int, directory: pathlib.Path) -> list[str]:
-            host = self.processes[addresses[job][index]]
-            return ["nsenter", f"--target={host}", "--net", *command(addresses, job, index, directory), *flags]
+    def on_host(self, address: str, command: list[str]) -> list[str]:
+        return ["nsenter", f"--target={self.processes[address]}", "--net", *command]
 
-        return on_host
+    def launcher(self, command: TaskCommand, *flags: str) -> TaskCommand:
+        def launch(addresses: Addresses, job: str, index: int, directory: pathlib.Path) -> list[str]:
+            return self.on_host(addresses[job][index], [*command(addresses, job, index, directory), *flags])
+
+        return launch

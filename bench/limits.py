@@ -1,43 +1,25 @@
 """The least that a step could take on this machine: the client's own time, the arithmetic, and the bytes."""
 
-import dataclasses
-import functools
 import math
 import pathlib
-import timeit
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import ops
+from tensorflow.python.ops import while_v2
 
-from bench import graphs
-from bench.workloads import Steps, mean_seconds
+from bench import graphs, machine
+from bench.measures import CHECKPOINT_BYTES, Measure, Sample, Save, Steps, mean_seconds
 from examples.local_cluster import BUILD, Addresses, local_cluster
 
 PRODUCTS = {"MatMul", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"}
-GEMM_SIZE = 2048
-COPY_BYTES = 256 << 20
+LOOPS = {"While", "StatelessWhile"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Machine:
-    flops_per_second: float
-    bytes_per_second: float
-
-
-@functools.cache
-def measure_machine() -> Machine:
-    """NumPy's best times for a product on all cores, and for a copy on one."""
-    matrix, source, target = np.ones((GEMM_SIZE, GEMM_SIZE), "f"), np.ones(COPY_BYTES, "B"), np.ones(COPY_BYTES, "B")
-    product = min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8))
-    copy = min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=8))
-    return Machine(2 * GEMM_SIZE**3 / product, COPY_BYTES / copy)
-
-
-def needed_ops(step: graphs.Step) -> Iterator[tf.Operation]:
-    """Leaves out what is only waited for, such as the gradient of the input."""
-    seen, to_visit = set(), [(op, True) for op in [step.fetch.op, *step.targets]]
+def walk(read: Iterable[tf.Operation]) -> Iterator[tf.Operation]:
+    """The ops that these need. Leaves out what is only waited for, such as the gradient of the input."""
+    seen, to_visit = set(), [(op, True) for op in read]
     while to_visit:
         op, is_read = entry = to_visit.pop()
         if entry in seen:
@@ -48,12 +30,50 @@ def needed_ops(step: graphs.Step) -> Iterator[tf.Operation]:
         to_visit += [(tensor.op, is_read) for tensor in op.inputs] + [(other, False) for other in op.control_inputs]
 
 
-def count_flops(step: graphs.Step) -> float | None:
-    """None if a product's shape is not known. Those in the body of a loop are not seen."""
-    products = {op for op in needed_ops(step) if op.type in PRODUCTS}
-    if not all(tensor.shape.is_fully_defined() for op in products for tensor in [*op.inputs, *op.outputs]):
-        return None
-    return math.fsum(ops.get_stats_for_node_def(op.graph, op.node_def, "flops").value or 0 for op in products)
+def needed_in_body(loop: tf.Operation, needed: set[tf.Operation]) -> set[tf.Operation]:
+    """For the loop's results that are read, and for the variables that those depend on."""
+    body = while_v2._get_graph(loop, "body", "_body_graph")
+    wanted = {index for index, result in enumerate(loop.outputs) if needed & set(result.consumers())}
+    while True:
+        inside = set(walk(body.outputs[index].op for index in wanted))
+        if (read := {index for index, given in enumerate(body.inputs) if given.op in inside}) <= wanted:
+            return inside
+        wanted |= read
+
+
+def count_iterations(loop: tf.Operation, step: graphs.Step) -> int:
+    with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as session:
+        session.run(tf.global_variables_initializer())
+        return int(session.run(loop.outputs[0], step.feeds))
+
+
+def count_flops(needed: set[tf.Operation], step: graphs.Step) -> float:
+    """Not a number if a product's shape is not known."""
+    total = 0.0
+    for op in needed:
+        if op.type in PRODUCTS and not all(tensor.shape.is_fully_defined() for tensor in [*op.inputs, *op.outputs]):
+            return math.nan
+        if op.type in PRODUCTS:
+            total += ops.get_stats_for_node_def(op.graph, op.node_def, "flops").value or 0
+        elif op.type in LOOPS and (each := count_flops(needed_in_body(op, needed), step)):
+            total += each * count_iterations(op, step)
+    return total
+
+
+def count_moved_bytes(needed: set[tf.Operation]) -> int:
+    """Between tasks, of the tensors whose shapes are known."""
+
+    def size(tensor: tf.Tensor) -> int:
+        return (tensor.shape.num_elements() or 0) * tensor.dtype.size if tensor.dtype.is_numeric else 0
+
+    def task(op: tf.Operation) -> tuple[str, int]:
+        device = tf.DeviceSpec.from_string(op.device)
+        return device.job or "worker", device.task or 0
+
+    crossing = {(tensor, task(op)) for op in needed for tensor in op.inputs if task(tensor.op) != task(op)}
+    # Each of two members must get all of the other's values, or their sums.
+    reduced = [op.inputs[0] for op in needed if op.type == "CollectiveReduceV2"]
+    return sum(map(size, [*(tensor for tensor, _ in crossing if tensor.op.type != "Const"), *reduced]))
 
 
 def nested(number: int, payload: bytes) -> bytes:
@@ -80,14 +100,19 @@ def client_seconds(steps: Steps, step: graphs.Step, result: np.ndarray, duration
             return min(mean_seconds(run, duration / 2) for _ in range(3))
 
 
-def limit_seconds(steps: Steps, result: np.ndarray, duration: float) -> float | None:
-    machine = measure_machine()
+def applies_to(measure: Measure) -> bool:
+    return isinstance(measure, Steps | Save)
+
+
+def least_seconds(measure: Measure, sample: Sample, duration: float, across_hosts: bool) -> float | None:
+    if not isinstance(measure, Steps):
+        return machine.disk_seconds(CHECKPOINT_BYTES) if applies_to(measure) else None
     with tf.Graph().as_default():
-        step = steps.build()
-        if (flops := count_flops(step)) is None:
+        step = measure.build()
+        needed = set(walk([step.fetch.op, *step.targets]))
+        if math.isnan(flops := count_flops(needed, step)):
             return None
-        return (
-            client_seconds(steps, step, result, duration)
-            + (flops * steps.repeats + steps.loop_flops) / machine.flops_per_second
-            + steps.moved_bytes / machine.bytes_per_second
-        )
+        moved = count_moved_bytes(needed)
+        moving = (machine.network_seconds if across_hosts else machine.copy_seconds)(moved) if moved else 0
+        work = flops / machine.flops_per_second() + moving
+        return client_seconds(measure, step, sample.results[0], duration) + measure.repeats * work

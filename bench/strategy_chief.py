@@ -2,9 +2,11 @@
 
     python -m bench.strategy_chief MODEL ADDRESSES SECONDS
 
-It prints the seconds that a step takes, and the first results, as JSON.
+Standard output is a socket. Each line of JSON on it gives the seconds that a step takes and the first results, and any
+byte in answer asks for another round.
 """
 
+import concurrent.futures
 import json
 import os
 import sys
@@ -93,10 +95,29 @@ def single_ops(cluster: tf.train.ClusterSpec) -> Steps:
     return run
 
 
+def from_threads(run: Steps, threads: int) -> Steps:
+    pool = concurrent.futures.ThreadPoolExecutor(threads)
+    return lambda count: sum(pool.map(run, [(count + thread) // threads for thread in range(threads)]))
+
+
+def large_ops(cluster: tf.train.ClusterSpec) -> Steps:
+    tf.config.experimental_connect_to_cluster(cluster, make_master_device_default=False)
+    values = np.random.default_rng(0).random(4_000_000, np.float32)
+
+    def step() -> float:
+        local = tf.constant(values)
+        with tf.device("/job:worker/task:0"):
+            return float((-local).numpy()[-1])
+
+    return lambda count: [step() for _ in range(count)][-1]
+
+
 MODELS: dict[str, Callable[[tf.train.ClusterSpec], Steps]] = {
     "recommender": lambda cluster: training(cluster, recommender),
     "dense": lambda cluster: training(cluster, dense),
-    "single-ops": single_ops,
+    "op": single_ops,
+    "op-16": lambda cluster: from_threads(single_ops(cluster), 16),
+    "large-op": large_ops,
 }
 
 
@@ -110,8 +131,14 @@ def main() -> None:
     run, duration = MODELS[sys.argv[1]](tf.train.ClusterSpec(json.loads(sys.argv[2]))), float(sys.argv[3])
     results = [run(1) for _ in range(CHECKED_STEPS)]
     run(8)  # Each worker plans its first step.
-    count = max(16, int(duration / seconds_per_step(run, 8)))
-    print(json.dumps({"seconds": seconds_per_step(run, count), "results": results}), flush=True)
+    count = 16
+    while (seconds := count * seconds_per_step(run, count)) < duration / 8:
+        count *= 4
+    count = max(16, int(count * duration / seconds))
+    goes_on = True
+    while goes_on:
+        print(json.dumps({"seconds": seconds_per_step(run, count), "results": results}), flush=True)
+        goes_on = bool(os.read(sys.stdout.fileno(), 1))
     os._exit(0)  # ClusterCoordinator's threads would hold up the exit.
 
 
