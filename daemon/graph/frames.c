@@ -1,6 +1,5 @@
+#include "common/limits.h"
 #include "daemon/graph/passes.h"
-
-#define FRAME_MAX_DEPTH 256
 
 static guint frame_hash(const void *key) {
     const Frame *frame = key;
@@ -20,11 +19,7 @@ static Frame *entered_frame(Graph *graph, Node *enter, GHashTable *loops, Status
     int depth = 0;
     for (const Frame *outer = enter->frame; outer; outer = outer->parent)
         depth++;
-    if (depth > FRAME_MAX_DEPTH) {
-        status_set(status, STATUS_RESOURCE_EXHAUSTED, "Loops can be nested at most %d deep", FRAME_MAX_DEPTH);
-        return NULL;
-    }
-    if (!(frame = arena_new(&graph->arena, Frame, 1, status)) ||
+    if (limit_check(LIMIT_LOOP_DEPTH, depth, status) < 0 || !(frame = arena_new(&graph->arena, Frame, 1, status)) ||
         !(frame->name = arena_printf(&graph->arena, status, "%s", name)))
         return NULL;
     frame->parent = enter->frame;

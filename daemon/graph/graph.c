@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 
+#include "common/limits.h"
 #include "common/proto.h"
 #include "kernels/tensor-proto.h"
 
@@ -46,8 +47,8 @@ const char *graph_printf(Graph *graph, const char *format, ...) {
 }
 
 Node *graph_add_unbound(Graph *graph, const OpNode *def) {
-    if (graph->nodes->len >= GRAPH_MAX_NODES && !graph->failure.code)
-        status_set(&graph->failure, STATUS_RESOURCE_EXHAUSTED, "A graph can have at most %d nodes", GRAPH_MAX_NODES);
+    if (!graph->failure.code)
+        limit_check(LIMIT_GRAPH_NODES, graph->nodes->len + 1, &graph->failure);
     Node *node = ALLOCATE(graph, Node, 1);
     if (!node)
         return NULL;

@@ -7,7 +7,6 @@
 #include "daemon/graph/device.h"
 #include "kernels/kernel.h"
 
-#define GRAPH_MAX_NODES 10000000
 #define EDGE_CONTROL (-1)
 
 typedef struct Node Node;
