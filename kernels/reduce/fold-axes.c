@@ -10,6 +10,9 @@
 /* The most values that go through one accumulator in a pass. */
 #define RUN_LENGTH 256
 #define ROW_CHUNK 4096
+/* Going down columns, threads take pieces of about so many tiles, and so read the rows that they have written. */
+#define PIECE_TILES 16
+#define PIECE_MIN_RUN 32
 
 /* From [outer, length, inner] to [outer, chunks, inner]. */
 typedef struct Pass {
@@ -102,7 +105,8 @@ static void plan_pass(Pass *pass, const Shape *shape, int axis) {
     pass->stacked = 1;
     while (pass->stacked * 4 <= pass->length && pass->stacked * pass->inner * 4 <= capacity)
         pass->stacked *= 2;
-    pass->chunk = !pass->fold_rows ? RUN_LENGTH * pass->stacked : needs_tile(pass) ? capacity : ROW_CHUNK;
+    int64_t run = CLAMP(PIECE_TILES * capacity / (pass->stacked * pass->inner), PIECE_MIN_RUN, RUN_LENGTH);
+    pass->chunk = !pass->fold_rows ? (pass->strips > 1 ? RUN_LENGTH : run) * pass->stacked : needs_tile(pass) ? capacity : ROW_CHUNK;
     pass->chunks = divide_up(pass->length, pass->chunk);
 }
 
