@@ -26,6 +26,7 @@ static _Thread_local struct {
     bool in_loop;
     int team_avoids, openmp_avoids; /* CPUs, or -1. */
     pid_t openmp_members[MAX_STEERED_TEAM];
+    bool has_used_openmp;
 } self = {1, false, -1, -1};
 
 static void release_team(void *team) {
@@ -63,6 +64,7 @@ int parallel_threads(double nanoseconds) {
 int parallel_use_openmp(double nanoseconds) {
     int threads = nanoseconds < WORTH_OPENMP_NS ? 1 : parallel_threads(nanoseconds);
     omp_set_num_threads(threads);
+    self.has_used_openmp |= threads > 1;
     cpu_set_t others;
     if (threads == 1 || !has_changed_cpu(&self.openmp_avoids, &others))
         return threads;
@@ -75,6 +77,12 @@ int parallel_use_openmp(double nanoseconds) {
     for (int i = 1; i < threads && members[i]; i++)
         sched_setaffinity(members[i], sizeof others, &others);
     return threads;
+}
+
+bool parallel_has_used_openmp(void) {
+    bool has_used = self.has_used_openmp;
+    self.has_used_openmp = false;
+    return has_used;
 }
 
 static void run_piece(void *context, int piece) {

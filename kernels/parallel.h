@@ -15,6 +15,9 @@ int parallel_threads(double nanoseconds);
 /* The same for the OpenMP regions that the calling thread starts next, which will have so many threads. */
 int parallel_use_openmp(double nanoseconds);
 
+/* Whether that has given several threads since the last call. */
+bool parallel_has_used_openmp(void);
+
 /* parallel_for() never shares less work than this. */
 #define PARALLEL_MIN_NS 3000
 

@@ -60,6 +60,8 @@ typedef struct Plan {
     Tensor **constants;   /* By slot. Steps borrow these instead of routing them. */
     Uploads uploads;      /* Of constants. */
     atomic_int slow_runs; /* While positive, steps do not start on the RPC thread. */
+    /* If the last step was short: its time, and the most input elements of any of its kernels. Otherwise zeros. */
+    _Atomic int64_t short_microseconds, short_elements;
 } Plan;
 
 /* The stateful kernels of a session, by node name, so that a random op continues its stream in every plan. An Object.

@@ -4,11 +4,14 @@
 #include "daemon/exec/builtins.h"
 #include "kernels/gpu/call.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/parallel.h"
 
 /* A kernel with more input elements than this does not run on the RPC thread. */
 #define LIGHT_ELEMENTS 8192
 #define INSTRUCTIONS_PER_CLOCK_CHECK 256
 #define RPC_THREAD_SLICE_US 300
+/* Moving to a worker and back would add a tenth to a step this short, so the next one like it stays. */
+#define SHORT_STEP_US 600
 #define WORKER_SLICE_US 20000
 /* How many steps of a plan avoid the RPC thread after one has overstayed there. */
 #define SLOW_RUNS 32
@@ -172,6 +175,8 @@ static bool time_to_move(Step *step, bool heavy) {
         rendezvous_flush(step->options.rendezvous);
     step->has_sent = false;
     int64_t elapsed = g_get_monotonic_time() - step->on_thread_since;
+    if (step->light_elements > LIGHT_ELEMENTS)
+        return heavy || elapsed > 2 * SHORT_STEP_US;
     /* Small inputs do not always mean little work: think of a long loop, or of Fill. */
     if (!step->met_heavy && elapsed > 2 * RPC_THREAD_SLICE_US)
         step->plan->slow_runs = SLOW_RUNS;
@@ -188,7 +193,8 @@ static bool run_instruction(Step *step, int index, bool may_move) {
     int64_t result;
     if (calls_kernel(instruction, dead)) {
         result = dead ? 0 : read_refs(step, instruction);
-        bool heavy = (result > LIGHT_ELEMENTS && instruction->role == ROLE_KERNEL) ||
+        step->most_elements = MAX(step->most_elements, result);
+        bool heavy = (result > step->light_elements && instruction->role == ROLE_KERNEL) ||
                      (result >= 0 && (instruction->flags & OP_SLOW));
         if (heavy && time_to_move(step, true) && may_move)
             return false;
@@ -251,7 +257,18 @@ static void take_news(Step *step) {
     }
 }
 
+/* A second thread with an OpenMP team would stop the first one's from spinning. */
+static void note_if_short(const Step *step) {
+    if (step->most_elements <= LIGHT_ELEMENTS || step->strand || step->options.rendezvous || gpu_count > 0)
+        return;
+    int64_t took = g_get_monotonic_time() - step->started_at;
+    bool is_short = !parallel_has_used_openmp() && took < SHORT_STEP_US && !step->failed;
+    step->plan->short_microseconds = is_short ? took : 0;
+    step->plan->short_elements = is_short ? step->most_elements : 0;
+}
+
 static void finish(Step *step) {
+    note_if_short(step);
     uploads_clear(&step->uploads);
     if (!step->failed) {
         if (builtin_read_results(step) == 0)
@@ -286,9 +303,12 @@ static bool leave(Step *step) {
 static void run(Job *job) {
     Step *step = container_of(job, Step, job);
     step->on_thread_since = step->strand ? 0 : g_get_monotonic_time();
+    step->started_at = step->started_at ?: step->on_thread_since;
     step->met_heavy = false;
     /* A worker runs at least one instruction, or two of them could hand the step back and forth. */
     bool may_move = workers_on_rpc_thread();
+    bool stays = may_move && workers_lend_cores(step->on_thread_since, step->plan->short_microseconds);
+    step->light_elements = MAX(LIGHT_ELEMENTS, stays ? atomic_load(&step->plan->short_elements) : 0);
     for (unsigned count = 1;; count++, may_move = true) {
         if (G_UNLIKELY(atomic_load_explicit(&step->has_news, memory_order_acquire)))
             take_news(step);

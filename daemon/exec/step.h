@@ -69,9 +69,10 @@ struct Step {
     Tensor **arguments, **outputs;
     int n_arguments, current;
     bool failed;
-    int64_t on_thread_since;
-    bool met_heavy; /* On this thread. */
-    bool has_sent;  /* Since the rendezvous was last flushed. */
+    int64_t started_at, on_thread_since;
+    int64_t light_elements, most_elements; /* Of a kernel's inputs: what this thread allows, and the most so far. */
+    bool met_heavy;                        /* On this thread. */
+    bool has_sent;                         /* Since the rendezvous was last flushed. */
 
     GMutex lock; /* For what follows. */
     bool running, finished;

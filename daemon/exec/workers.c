@@ -194,6 +194,16 @@ bool workers_should_move(void) {
     return false;
 }
 
+bool workers_lend_cores(int64_t now, int64_t microseconds) {
+    /* A job that comes hard on the heels of the last has been waiting, and so will others. */
+    static _Thread_local int64_t not_before;
+    bool lends = microseconds > 0 && pool.n_busy == 0 && now >= not_before;
+    if (lends)
+        not_before = now + microseconds + microseconds / 2;
+    parallel_set_width(lends ? pool.cores : 1);
+    return lends;
+}
+
 bool workers_contended(void) {
     return pool.n_waiting > 0;
 }

@@ -34,6 +34,9 @@ bool workers_on_rpc_thread(void);
 /* A job calls this before a long stretch of work. If it returns true, the job should post itself and return, because
  * another thread can do the work better. Otherwise the thread's share of the cores has been brought up to date. */
 bool workers_should_move(void);
+/* Lets the RPC thread's kernels use all cores for a job of about so many microseconds, unless it has none or the daemon
+ * is busy. Then they go back to one, and the result is false. */
+bool workers_lend_cores(int64_t now, int64_t microseconds);
 /* Whether jobs are waiting for a worker. */
 bool workers_contended(void);
 /* Whether there are several cores and no job is running. */
