@@ -200,6 +200,9 @@ static void on_attempt(void *context, void *response, const Status *status) {
         drop_connection(agent);
     }
 
+    /* The leader ends the waits of a task that leaves, and cannot know why it does. */
+    if (agent->state == AGENT_SHUT_DOWN && outcome.code && !methods[call->method].is_last)
+        status_copy(&outcome, &agent->parting);
     if (response || !is_worth_repeating(call, outcome.code, is_verdict)) {
         call->response = response;
         agent_call_end(call, &outcome);

@@ -233,8 +233,10 @@ AgentCall *agent_call(Agent *agent, AgentMethod method, const void *request, int
                       void *context) {
     AGENT_LOCKED(agent);
     AgentCall *call = agent_call_new(agent, method, done, context);
-    if (proceeds(agent, call, agent->state != AGENT_UNINITIALIZED && agent->state != AGENT_SHUT_DOWN, "call") &&
-        (method != AGENT_BARRIER || may_wait_at_barrier(agent, call, request)))
+    if (agent->state == AGENT_SHUT_DOWN && agent->parting.code != STATUS_CANCELLED)
+        agent_call_end(call, &agent->parting);
+    else if (proceeds(agent, call, agent->state != AGENT_UNINITIALIZED && agent->state != AGENT_SHUT_DOWN, "call") &&
+             (method != AGENT_BARRIER || may_wait_at_barrier(agent, call, request)))
         agent_call_send(call, request, timeout_ms, NULL);
     return call;
 }

@@ -61,8 +61,8 @@ void agent_report_error(Agent *agent, const Status *error, AgentDone done, void 
 void agent_fail(Agent *agent, const Status *error);
 /* From ERROR only. If it fails, it may be tried again. */
 void agent_reset(Agent *agent, int64_t timeout_ms, AgentDone done, void *context);
-/* Leaves, and fails the open calls with `reason`, or with CANCELLED if that is NULL. From ERROR it does so without a
- * word to the leader, and reports FAILED_PRECONDITION. */
+/* Leaves, and fails open and later calls with `reason`. If that is NULL, the open ones are CANCELLED. From ERROR it
+ * does so without a word to the leader, and reports FAILED_PRECONDITION. */
 void agent_shut_down(Agent *agent, const Status *reason, AgentDone done, void *context);
 
 typedef enum AgentMethod {

@@ -98,6 +98,8 @@ size_t group_count_contents(const Group *group);
 void group_set_time(Group *group, int64_t now);
 /* Acts on the time-outs that have passed. */
 void group_expire(Group *group);
+/* For after a time in which heartbeats were not taken. */
+void group_excuse_silence(Group *group);
 /* No time-out passes before this. INT64_MAX if there is none. */
 int64_t group_due(const Group *group);
 /* Answers CANCELLED, if the waiter still waits. An arrival at a barrier stays counted, unless it has a `request`. */

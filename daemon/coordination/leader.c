@@ -25,8 +25,8 @@ struct Leader {
     bool committing;
     GSource *alarm;
     int64_t alarm_at, checked_at;
-    Status refusal;       /* For every call. */
-    Status write_failure; /* Only for the thread that commits. */
+    Status refusal; /* For every call. */
+    bool stopped;   /* Otherwise a refusal lasts until a commit succeeds. */
 };
 
 #define FOR_EACH_GROUP(group, leader) \
@@ -56,30 +56,50 @@ static void refuse_from_now_on(Leader *leader, const Status *reason) {
         group_stop(group, reason);
 }
 
-/* Memory is ahead of the file after a failure, so nothing more may be answered from it. */
-static void store_changes(Leader *leader, const GArray *changes) {
-    Status *failure = &leader->write_failure;
-    if (failure->code || !changes->len || store_commit(leader->store, changes, failure) == 0)
-        return;
-    status_prefix(failure, "Coordination has stopped until flowd is restarted");
-    log_error("%s", failure->message);
-    LOCKED(&leader->lock);
-    refuse_from_now_on(leader, failure);
+/* Memory is ahead of the file, so nothing may be answered from it until the changes are stored after all. Each call
+ * that is refused meanwhile causes another attempt. Takes `changes`. */
+static void refuse_until_stored(Leader *leader, GArray *changes, const Status *failure) {
+    gsize n_later;
+    g_autofree Change *later = g_array_steal(leader->changes, &n_later);
+    g_array_unref(leader->changes);
+    leader->changes = g_array_append_vals(changes, later, n_later);
+    if (!leader->refusal.code)
+        log_error("%s", failure->message);
+    if (leader->stopped)
+        store_free(g_steal_pointer(&leader->store)); /* That was the last attempt. */
+    else
+        refuse_from_now_on(leader, failure);
+}
+
+static void resume(Leader *leader) {
+    log_info("Coordination has resumed");
+    status_clear(&leader->refusal);
+    FOR_EACH_GROUP (group, leader) {
+        group_set_time(group, leader_now(leader));
+        group_excuse_silence(group);
+    }
 }
 
 static void commit_until_idle(Job *job) {
     Leader *leader = container_of(job, Leader, commit);
+    STATUS(failure);
     g_mutex_lock(&leader->lock);
-    while (leader->changes->len || !STAILQ_EMPTY(&leader->answered)) {
-        GArray *changes = leader->changes;
+    while ((leader->changes->len && !failure.code) || !STAILQ_EMPTY(&leader->answered)) {
+        g_autoptr(GArray) changes = leader->changes;
         leader->changes = changes_new();
         Calls calls = STAILQ_HEAD_INITIALIZER(calls);
         STAILQ_CONCAT(&calls, &leader->answered);
         g_mutex_unlock(&leader->lock);
-        store_changes(leader, changes);
-        send_answers(&calls, &leader->write_failure);
-        g_array_unref(changes);
+        if (!failure.code && changes->len && store_commit(leader->store, changes, &failure) < 0)
+            status_set(&failure, STATUS_UNAVAILABLE, "Coordination is paused: %s", failure.message);
+        send_answers(&calls, &failure);
+        if (!failure.code)
+            g_clear_pointer(&changes, g_array_unref);
         g_mutex_lock(&leader->lock);
+        if (failure.code)
+            refuse_until_stored(leader, g_steal_pointer(&changes), &failure);
+        else if (leader->refusal.code && !leader->stopped)
+            resume(leader);
     }
     leader->committing = false;
     g_mutex_unlock(&leader->lock);
@@ -114,7 +134,7 @@ Leader *leader_lock(Leader *leader) {
 void leader_unlock(Leader *leader) {
     Calls calls = STAILQ_HEAD_INITIALIZER(calls);
     set_alarm(leader);
-    if (!leader->committing && leader->changes->len) {
+    if (!leader->committing && leader->changes->len && leader->store) {
         leader->committing = true;
         side_threads_post(&leader->commit);
     } else if (!leader->committing) {
@@ -285,6 +305,7 @@ int leader_restore(Leader *leader, bool expects_changes, Status *status) {
 
 void leader_stop(Leader *leader, const Status *reason) {
     LEADER_LOCKED(leader);
+    leader->stopped = true;
     refuse_from_now_on(leader, reason);
 }
 
@@ -302,6 +323,5 @@ void leader_free(Leader *leader) {
     g_array_unref(leader->changes);
     store_free(leader->store);
     status_clear(&leader->refusal);
-    status_clear(&leader->write_failure);
     g_free(leader);
 }

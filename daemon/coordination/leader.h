@@ -1,7 +1,8 @@
 /* Serves groups to callers: one lock, the clock, and the store.
  *
  * Changes are committed in batches on a side thread, and no answer leaves before the changes that came before it are
- * stored. A leader that nobody calls has no timer, thread or file. */
+ * stored. While they cannot be, every call fails with UNAVAILABLE. A leader that nobody calls has no timer, thread or
+ * file. */
 #pragma once
 
 #include "daemon/coordination/group.h"

@@ -76,6 +76,12 @@ void members_expire(Group *group) {
     fail(group, silent, false, &error);
 }
 
+void group_excuse_silence(Group *group) {
+    FOR_EACH_TASK (task, group)
+        if (group->members[task].view.state == MEMBER_CONNECTED)
+            group->members[task].last_heard = group->now;
+}
+
 int group_check_incarnation(const Group *group, int task, uint64_t incarnation, Status *status) {
     uint64_t registered = group->members[task].view.incarnation;
     if (registered && registered != incarnation)

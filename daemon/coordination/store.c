@@ -44,20 +44,38 @@ Store *store_new(const char *directory) {
     return store;
 }
 
+/* Rolls back a transaction that is open. */
+static void close_file(Store *store) {
+    for (int i = 0; i < N_STATEMENTS; i++)
+        sqlite3_finalize(g_steal_pointer(&store->statements[i]));
+    sqlite3_close(g_steal_pointer(&store->db));
+}
+
 void store_free(Store *store) {
     if (!store)
         return;
-    for (int i = 0; i < N_STATEMENTS; i++)
-        sqlite3_finalize(store->statements[i]);
-    sqlite3_close(store->db);
+    close_file(store);
     g_free(store->path);
     g_free(store);
+}
+
+/* sqlite3_system_errno() misses a failure to write the log at a commit. */
+static int last_errno(const Store *store) {
+    int error = sqlite3_system_errno(store->db);
+    sqlite3_file *log = NULL;
+    sqlite3_file_control(store->db, "main", SQLITE_FCNTL_JOURNAL_POINTER, &log);
+    if (!error && log && log->pMethods)
+        log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &error);
+    return error;
 }
 
 static int check(const Store *store, int result, Status *status) {
     if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE)
         return 0;
-    return status_set(status, STATUS_DATA_LOSS, "%s", sqlite3_errmsg(store->db));
+    /* SQLite's words for these two leave out the cause. */
+    int error = result == SQLITE_IOERR || result == SQLITE_CANTOPEN ? last_errno(store) : 0;
+    return status_set(status, STATUS_DATA_LOSS, "%s%s%s", sqlite3_errmsg(store->db), error ? ": " : "",
+                      error ? g_strerror(error) : "");
 }
 
 static int execute(Store *store, const char *sql, Status *status) {
@@ -73,8 +91,9 @@ static uint32_t checksum(const char *name, GBytes *value) {
 static int open_file(Store *store, const char *path, int flags, Status *status) {
     TRY(check(store, sqlite3_open_v2(path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | flags, NULL),
               status));
-    /* The directory is ours alone, and this does without shared memory and a lock for each commit. */
-    return execute(store, "PRAGMA locking_mode = EXCLUSIVE", status);
+    /* The directory is ours alone, and this does without shared memory and a lock for each commit. Temporary files
+     * would go to another directory. */
+    return execute(store, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY", status);
 }
 
 /* A commit is in the kernel's hands when it returns, so it outlives the process. */
@@ -97,11 +116,20 @@ static int create(Store *store, Status *status) {
                         " checksum INTEGER NOT NULL, PRIMARY KEY (task_group, name)); COMMIT",
                         APPLICATION_ID, STORE_SCHEMA_VERSION);
     TRY(execute(store, schema, status));
-    sqlite3_close(g_steal_pointer(&store->db));
+    close_file(store);
     g_autofree char *log = g_strconcat(store->path, "-wal", NULL);
     unlink(log); /* SQLite would replay that of a deleted file into the new one. */
-    if (rename(draft, store->path) < 0)
-        return status_set(status, STATUS_DATA_LOSS, "%s", g_strerror(errno));
+    return rename(draft, store->path) < 0 ? status_set(status, STATUS_DATA_LOSS, "%s", g_strerror(errno)) : 0;
+}
+
+/* A file that cannot be looked at may be there all the same, and must not be replaced. */
+static bool is_absent(const Store *store) {
+    return access(store->path, F_OK) < 0 && errno == ENOENT;
+}
+
+static int open_to_write(Store *store, Status *status) {
+    if (is_absent(store))
+        TRY(create(store, status));
     TRY(open_file(store, store->path, 0, status));
     return prepare_to_write(store, status);
 }
@@ -151,7 +179,7 @@ static int load(Store *store, RecordVisitor visit, void *context, Status *status
 }
 
 int store_load(Store *store, RecordVisitor visit, void *context, Status *status) {
-    if (!g_file_test(store->path, G_FILE_TEST_EXISTS) || load(store, visit, context, status) == 0)
+    if (is_absent(store) || load(store, visit, context, status) == 0)
         return 0;
     return status_prefix(status, "Cannot use %s (to start afresh, move it and its -wal file away)", store->path);
 }
@@ -181,7 +209,7 @@ static int apply(Store *store, const Change *change, Status *status) {
 
 static int commit(Store *store, const GArray *changes, Status *status) {
     if (!store->db)
-        TRY(create(store, status));
+        TRY(open_to_write(store, status));
     TRY(run(store, store->statements[BEGIN], status));
     for (size_t i = 0; i < changes->len; i++)
         TRY(apply(store, &g_array_index(changes, Change, i), status));
@@ -190,12 +218,16 @@ static int commit(Store *store, const GArray *changes, Status *status) {
 
 int store_prepare(Store *store, Status *status) {
     /* The first write to a new log waits for the disk too. */
-    if (store->db || (create(store, status) == 0 &&
+    if (store->db || (open_to_write(store, status) == 0 &&
                       execute(store, "PRAGMA user_version = " G_STRINGIFY(STORE_SCHEMA_VERSION), status) == 0))
         return 0;
     return status_prefix(status, "Cannot write %s", store->path);
 }
 
 int store_commit(Store *store, const GArray *changes, Status *status) {
-    return commit(store, changes, status) < 0 ? status_prefix(status, "Cannot write %s", store->path) : 0;
+    if (commit(store, changes, status) == 0)
+        return 0;
+    /* SQLite may have left the transaction open, or have opened the file only to read. */
+    close_file(store);
+    return status_prefix(status, "Cannot write %s", store->path);
 }

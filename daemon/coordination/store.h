@@ -26,5 +26,5 @@ typedef int (*RecordVisitor)(void *context, const char *group, const char *name,
 int store_load(Store *store, RecordVisitor visit, void *context, Status *status);
 /* Makes the file, unless it is open already. */
 int store_prepare(Store *store, Status *status);
-/* All or nothing. The first commit makes the file. */
+/* All or nothing. The first commit makes the file. One that has failed may be made again. */
 int store_commit(Store *store, const GArray *changes, Status *status);

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import resource
 import sqlite3
 import struct
 import subprocess
@@ -276,6 +277,24 @@ def test_a_write_that_fails_is_not_acknowledged(tmp_path):
         wait_until(lambda: client.error("GetTaskState")[0] == "OK")
         assert client.get("small") == b"kept"
         assert client.error("TryGetKeyValue", field(1, "large"))[0] == "NOT_FOUND"
+
+
+def test_coordination_resumes_once_it_can_write(tmp_path):
+    with leader(tmp_path) as server, Client(server) as client:
+        assert client.put("before", "kept")[0] == "OK"
+        limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (200000, limits[1]))
+        code, message = client.put("large", "x" * 300000)
+        assert code == "UNAVAILABLE" and "File too large" in message
+        assert client.put("refused", "x")[0] == "UNAVAILABLE"
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, limits)
+        wait_until(lambda: client.put("after", "kept")[0] == "OK")
+        large = client.get("large")
+        server.kill()
+    with leader(tmp_path, port=server.port) as server, Client(server) as client:
+        wait_until(lambda: client.error("GetTaskState")[0] == "OK")
+        assert [client.get(key) for key in ("before", "large", "after")] == [b"kept", large, b"kept"]
+        assert client.error("TryGetKeyValue", field(1, "refused"))[0] == "NOT_FOUND"
 
 
 def make_newer(path):
