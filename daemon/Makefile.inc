@@ -54,6 +54,7 @@ daemon_sources = \
 	daemon/exec/trace.c daemon/exec/trace.h \
 	daemon/exec/transfer-ops.c daemon/exec/transfer-ops.h \
 	daemon/exec/workers.c daemon/exec/workers.h \
+	daemon/graph/boundary.c daemon/graph/boundary.h \
 	daemon/graph/controls.c \
 	daemon/graph/device.c daemon/graph/device.h \
 	daemon/graph/duplicates.c \
@@ -115,6 +116,7 @@ daemon_sources = \
 	daemon/state-dir.c daemon/state-dir.h \
 	daemon/task/inbox.c daemon/task/inbox.h \
 	daemon/task/outbox.c daemon/task/outbox.h \
+	daemon/task/parts.c daemon/task/parts.h \
 	daemon/task/step-table.c daemon/task/step-table.h \
 	daemon/task/step-view.c daemon/task/step-view.h \
 	daemon/task/task.c daemon/task/task.h \

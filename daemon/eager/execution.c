@@ -15,7 +15,7 @@ static void execution_destroy(Object *object) {
     Execution *execution = (Execution *)object;
     drop_results(execution);
     g_free(execution->results);
-    object_unref(execution->remote);
+    object_unref(execution->parts.remote);
     object_unref(execution->inbox);
     object_unref(execution->step);
     object_unref(execution->rendezvous);
@@ -88,11 +88,11 @@ static void clean_up_component(const Execution *execution, const Component *comp
 
 static void end_on_all_tasks(Execution *execution, const Status *outcome) {
     if (outcome->code)
-        fanout_cancel(execution->remote);
+        fanout_cancel(execution->parts.remote);
     step_table_close(execution->context->task->steps, execution->step_id,
                      outcome->code ? outcome : &(Status){STATUS_ABORTED, "The function has ended"});
-    for (int i = 0; execution->remote && i < execution->routine->n_components; i++)
-        if (outcome->code || !((OperationResult *)fanout_response(execution->remote, i))->cleans_up_unasked)
+    for (int i = 0; execution->parts.remote && i < execution->routine->n_components; i++)
+        if (outcome->code || !((OperationResult *)fanout_response(execution->parts.remote, i))->cleans_up_unasked)
             clean_up_component(execution, &execution->routine->components[i], outcome->code != STATUS_OK);
 }
 
@@ -109,12 +109,8 @@ static void leave_step(Execution *execution, const Status *outcome) {
 }
 
 static void end(Execution *listed, const Status *cause) {
-    {
-        LOCKED(&listed->lock);
-        if (listed->over)
-            return;
-        listed->over = true;
-    }
+    if (!parts_claim_end(&listed->parts))
+        return;
     _unref_ Execution *execution = listed; /* The context's reference. */
     _unref_ void *owner = execution->order.owner;
     STATUS(outcome);
@@ -144,7 +140,7 @@ void execution_abandon(Execution *execution) {
 }
 
 static void part_ended(Execution *execution, const Status *status) {
-    if (status->code || --execution->unfinished == 0)
+    if (parts_finish_one(&execution->parts, status))
         end(execution, status);
 }
 
@@ -157,19 +153,6 @@ static void on_step_done(void *owner, Step *step) {
 
 static void on_components_done(void *execution, Fanout *fanout, const Status *status) {
     part_ended(execution, status);
-}
-
-/* Starts the calls, unless the execution is already over. */
-static void start_remote(Execution *execution, Fanout *fanout) {
-    _unref_ Fanout *previous = NULL;
-    {
-        LOCKED(&execution->lock);
-        if (execution->over)
-            return;
-        previous = execution->remote;
-        execution->remote = object_ref(fanout);
-    }
-    fanout_start(fanout);
 }
 
 static void ask_to_run(const Execution *execution, const Component *component, Fanout *fanout) {
@@ -203,7 +186,7 @@ static void start_parts(Execution *execution) {
         _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){execution, on_components_done});
         for (int i = 0; i < routine->n_components; i++)
             ask_to_run(execution, &routine->components[i], fanout);
-        start_remote(execution, fanout);
+        parts_start_remote(&execution->parts, fanout);
     }
     if (execution->step)
         step_start(execution->step);
@@ -234,7 +217,7 @@ void execution_start(Execution *execution) {
         fanout_add(fanout, it->peer,
                    &(PeerRequest){EAGER_METHOD("Enqueue"), &request, it->memory, &enqueue_response__descriptor});
     }
-    start_remote(execution, fanout);
+    parts_start_remote(&execution->parts, fanout);
 }
 
 /* A copy between tasks is a _Send here and a _Recv there, under the context's id as their step's. That step never ends,
@@ -274,7 +257,7 @@ static int make(Context *context, const Order *order, Routine *routine, Tensor *
         .results = g_new0(Tensor *, routine->n_outputs),
         .scope = {context->task->collectives, view->roster->cluster, view->task,
                   order->component ? order->component->calling_task : view->task},
-        .unfinished = (routine->plan != NULL) + (routine->n_components > 0),
+        .parts.unfinished = (routine->plan != NULL) + (routine->n_components > 0),
     };
     object_ref(order->call);
     StepOptions options = {context->containers,

@@ -5,6 +5,7 @@
 #include "daemon/collective/collectives.h"
 #include "daemon/eager/context.h"
 #include "daemon/task/inbox.h"
+#include "daemon/task/parts.h"
 #include "daemon/task/step-view.h"
 
 typedef struct Order {
@@ -29,12 +30,8 @@ struct Execution {
     bool entered; /* The rendezvous is the step table's. */
     Inbox *inbox;
     CollectiveScope scope;
-    atomic_int unfinished;
+    Parts parts;
     LIST_ENTRY(Execution) link; /* Under the context's lock. */
-
-    GMutex lock;
-    bool over;
-    Fanout *remote;
 };
 
 #define EXECUTION_NEEDS_WORKER 1

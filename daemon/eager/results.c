@@ -18,7 +18,7 @@ static int describe_local(const Execution *execution, int index, Arena *arena, S
 
 static int describe_remote(const Execution *execution, int position, Status *status) {
     const Component *component = &execution->routine->components[position];
-    const OperationResult *theirs = fanout_response(execution->remote, position);
+    const OperationResult *theirs = fanout_response(execution->parts.remote, position);
     OperationResult *result = execution->order.result;
     if ((returns_tensors(execution) ? theirs->n_tensor : theirs->n_shape) != component->n_outputs)
         return status_set(status, STATUS_INTERNAL, "%s gave the wrong number of outputs", peer_task(component->peer));
@@ -43,8 +43,8 @@ static int describe(const Execution *execution, Status *status) {
     for (int i = 0; i < routine->n_outputs; i++)
         if (routine->output_devices[i]->task == 0)
             TRY(describe_local(execution, i, arena, status));
-    if (execution->remote)
-        TRY(arena_adopt(arena, object_ref(execution->remote), object_unref, status));
+    if (execution->parts.remote)
+        TRY(arena_adopt(arena, object_ref(execution->parts.remote), object_unref, status));
     for (int i = 0; i < routine->n_components; i++)
         TRY(describe_remote(execution, i, status));
 

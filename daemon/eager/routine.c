@@ -1,5 +1,6 @@
 #include "daemon/eager/routine.h"
 
+#include "daemon/graph/boundary.h"
 #include "daemon/graph/function.h"
 
 typedef struct Compiler {
@@ -79,11 +80,12 @@ static int add_call(Compiler *compiler, const NameAttrList *called) {
         return status_invalid(compiler->status, "%s takes %d inputs, but was given %zu", called->name,
                               call->def.n_inputs, spec->operation->n_op_inputs);
     call->requested_device = spec->device->name;
+    Edge *inputs = graph_add_arguments(graph, call, call->def.input_types, call->def.n_inputs, compiler->status);
+    if (!inputs)
+        return -1;
     for (int i = 0; i < call->def.n_inputs; i++) {
-        Node *input = graph_add(graph, call, graph_printf(graph, "input_%d", i), "_Arg",
-                                ATTRS(ATTR_TYPE("T", call->def.input_types[i]), ATTR_INT("index", i)));
-        node_set_device(input, spec->input_devices[i]);
-        node_add_edge(graph, call, (Edge){input, 0});
+        node_set_device(inputs[i].node, spec->input_devices[i]);
+        node_add_edge(graph, call, inputs[i]);
     }
     return graph->failure.code ? status_copy(compiler->status, &graph->failure) : 0;
 }
@@ -120,18 +122,9 @@ static int build_graph(Compiler *compiler) {
     if (routine->is_function)
         TRY(inline_body(compiler, called, &body));
     call->is_root = !routine->is_function;
-    if (!(compiler->results = arena_new(&graph->arena, Node *, routine->n_outputs, compiler->status)))
-        return -1;
-    for (int i = 0; i < routine->n_outputs; i++) {
-        Node *result = compiler->results[i] =
-            graph_add(graph, call, graph_printf(graph, "result_%d", i), "_Retval",
-                      ATTRS(ATTR_TYPE("T", call->def.output_types[i]), ATTR_INT("index", i)));
-        if (!result)
-            return status_copy(compiler->status, &graph->failure);
-        node_add_edge(graph, result, body.outputs ? body.outputs[i] : (Edge){call, i});
-        result->is_root = true;
-    }
-    return 0;
+    compiler->results =
+        graph_add_results(graph, call, body.outputs, call->def.output_types, routine->n_outputs, compiler->status);
+    return compiler->results ? 0 : -1;
 }
 
 /* A node that asks for no device inherits its caller's very string. */

@@ -12,6 +12,7 @@ from clusters import Cluster
 from google.protobuf import text_format
 from harness import wait_until
 from tensorflow.core.framework import function_pb2, tensor_pb2
+from tensorflow.core.framework.device_attributes_pb2 import DeviceAttributes
 from tensorflow.core.protobuf import tensorflow_server_pb2
 from wire import field
 
@@ -312,3 +313,49 @@ def test_a_ps_that_is_down_or_has_restarted_is_named_as_the_remote_target(split)
     cluster.start("flowd", "ps", 0)
     wait_until(lambda: worker.refusal(call)[0] == "ABORTED")
     assert marker in worker.refusal(call)[1]
+
+
+def test_two_components_of_one_step_on_one_task(tmp_path):
+    """As a stock caller sends them, one for each device. Each receives from the other, and from a third task."""
+
+    def transfer(op, name, source, target, **node):
+        ends = {"tensor_name": name, "send_device": source.name, "recv_device": target.name}
+        attr = {key: tf.AttrValue(s=value.encode()) for key, value in ends.items()}
+        attr["send_device_incarnation"] = tf.AttrValue(i=np.uint64(source.incarnation).astype(np.int64))
+        attr["T" if op == "_Send" else "tensor_type"] = FLOAT
+        return tf.NodeDef(name=name, op=op, attr=attr, **node)
+
+    def component(name, device, sends, receives):
+        """Sends its argument on, and adds the two tensors that it receives, if any, to each other."""
+        made = doubling(name)
+        if receives:
+            made.node_def[0].input[:] = [f"{tensor}:tensor:0" for tensor in receives]
+        made.node_def.extend(transfer("_Send", tensor, device, to, input=["x"]) for tensor, to in sends.items())
+        made.node_def.extend(transfer("_Recv", tensor, source, device) for tensor, source in receives.items())
+        return made
+
+    def start(context, number, name, device, value):
+        context.device = device.name
+        operation = wire.parse(context.operation(number, name, value, is_function=True))[2][0]
+        request = fixed64(1, context.id) + field(2, operation + field(7, 1) + field(8, 99)) + field(3, 0)
+        return context.method("RunComponentFunction").future(request, 30)
+
+    with (
+        Cluster(tmp_path, "--cpu-devices=2", ps=["flowd"], worker=["flowd"]) as cluster,
+        Context(cluster.worker[0].address, job="worker", addresses=cluster.addresses) as worker,
+        Context(cluster.ps[0].address, job="ps", addresses=cluster.addresses) as ps,
+    ):
+        listed = ps("CreateContext", *ps.creation())[2]
+        far = DeviceAttributes.FromString(listed[0])
+        first, second = map(DeviceAttributes.FromString, worker("CreateContext", *worker.creation(devices=listed))[2])
+        ps.enqueue(register(component("far", far, {"far_0": first, "far_1": second}, {})))
+        worker.enqueue(register(component("first", first, {"forth": second}, {"back": second, "far_0": far})))
+        worker.enqueue(register(component("second", second, {"back": first}, {"forth": first, "far_1": far})))
+
+        calls = [start(worker, 1, "first", first, 1.0), start(worker, 2, "second", second, 10.0)]
+        wait_until(lambda: len(cluster.worker[0].json("context", "show", "eager_7")["running"]) == 2)
+        for call in [start(ps, 3, "far", far, 100.0), *calls]:
+            call.result()
+        assert [worker.evaluate("Identity", worker.handle(number), T=FLOAT) for number in (1, 2)] == [110, 101]
+        worker.enqueue(field(5, field(1, 99)))
+        assert cluster.worker[0].json("step", "list")["running"] == []
