@@ -24,7 +24,6 @@ static void add_silent_peer(void *context, const char *task, const char *address
 int report_status(const Query *query, const void *request, void *message) {
     const Control *control = query->control;
     TaskStatus *response = message;
-    g_autoptr(GPtrArray) sessions = master_list_sessions(control->master);
     response->task = control->task->name;
     response->version = PACKAGE_VERSION;
     response->pid = getpid();
@@ -35,7 +34,7 @@ int report_status(const Query *query, const void *request, void *message) {
     response->instruction_set = isa_name(isa_current);
     response->memory_bytes = (int64_t)memory_used();
     response->memory_limit_bytes = (int64_t)memory_limit();
-    response->sessions = (int)sessions->len;
+    response->sessions = master_count_sessions(control->master);
     response->worker_sessions = worker_sessions_count(control->worker_sessions) + contexts_count(control->contexts);
     response->steps = counters_total(&counters.steps) + counters_total(&counters.parts);
     response->failed_steps = counters.steps.failed + counters.parts.failed;

@@ -1,4 +1,5 @@
 /* A group's life, its generations and its waiters. */
+#include "common/memory.h"
 #include "daemon/coordination/group-internal.h"
 
 const GroupLimits group_default_limits = {
@@ -230,7 +231,7 @@ int group_check_room(const Group *group, size_t more_bytes, Status *status) {
         return status_set(status, STATUS_RESOURCE_EXHAUSTED,
                           "The job's keys, values and barriers would pass their limit of %zu bytes",
                           group->policy.limits.total_bytes);
-    return 0;
+    return memory_check(status);
 }
 
 void group_hold(Group *group, Waiter *waiter, Waiters *place) {

@@ -105,13 +105,15 @@ static int wait_queue_done(void *contexts, RpcCall *call, const void *message, S
 }
 
 const RpcMethod eager_methods[] = {
-    {EAGER_METHOD("CreateContext"), &create_context_request__descriptor, create_context, .slow = true},
+    {EAGER_METHOD("CreateContext"), &create_context_request__descriptor, create_context, .slow = true,
+     .adds_load = true},
     {EAGER_METHOD("UpdateContext"), &update_context_request__descriptor, update_context, .slow = true},
     {EAGER_METHOD("KeepAlive"), &keep_alive_request__descriptor, keep_alive},
     {EAGER_METHOD("CloseContext"), &close_context_request__descriptor, close_context, .slow = true},
-    {EAGER_METHOD("Enqueue"), &enqueue_request__descriptor, enqueue},
-    {EAGER_METHOD("StreamingEnqueue"), &enqueue_request__descriptor, enqueue, .serve_stream = rpc_stream_serve},
-    {EAGER_METHOD("RunComponentFunction"), &run_component_request__descriptor, run_component},
+    {EAGER_METHOD("Enqueue"), &enqueue_request__descriptor, enqueue, .adds_load = true},
+    {EAGER_METHOD("StreamingEnqueue"), &enqueue_request__descriptor, enqueue, .adds_load = true,
+     .serve_stream = rpc_stream_serve},
+    {EAGER_METHOD("RunComponentFunction"), &run_component_request__descriptor, run_component, .adds_load = true},
     {EAGER_METHOD("WaitQueueDone"), &wait_queue_done_request__descriptor, wait_queue_done},
     {0},
 };
