@@ -56,21 +56,22 @@ AS_IF([test "$with_cuda" != no], [
   AC_SUBST([CUDA_CFLAGS], ["-isystem $cuda_dir/include"])
   # A RUNPATH, which LD_LIBRARY_PATH overrides.
   AC_SUBST([CUDA_LIBS],
-    ["-L$cuda_dir/lib64 -Wl,--enable-new-dtags,-rpath,$cuda_dir/lib64 -lcudnn -lcublasLt -lnvrtc -lcudart"])
-  AC_MSG_CHECKING([for CUDA 13 with cuBLAS, NVRTC and cuDNN 9 in $cuda_dir])
+    ["-L$cuda_dir/lib64 -Wl,--enable-new-dtags,-rpath,$cuda_dir/lib64 -lcudnn -lcublasLt -lnccl -lnvrtc -lcudart"])
+  AC_MSG_CHECKING([for CUDA 13 with cuBLAS, NVRTC, NCCL and cuDNN 9 in $cuda_dir])
   saved_CPPFLAGS=$CPPFLAGS saved_LIBS=$LIBS
   CPPFLAGS="$CPPFLAGS $CUDA_CFLAGS" LIBS="$CUDA_LIBS $LIBS"
   AC_LINK_IFELSE([AC_LANG_PROGRAM([[
     #include <cublasLt.h>
     #include <cudnn.h>
+    #include <nccl.h>
     #include <nvrtc.h>
-    _Static_assert(CUDART_VERSION >= 13000 && CUDNN_MAJOR >= 9, "too old");
+    _Static_assert(CUDART_VERSION >= 13000 && CUDNN_MAJOR >= 9 && NCCL_VERSION_CODE >= 22700, "too old");
     ]], [[return cudaDeviceReset() + cublasLtGetVersion() + cudnnGetVersion() + nvrtcVersion(0, 0);]])],
     [have_cuda=yes])
   CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS
   AC_MSG_RESULT([$have_cuda])
   AS_IF([test "$have_cuda" = no && test "$with_cuda" != check],
-    [AC_MSG_ERROR([--with-cuda needs CUDA 13 with cuBLAS, NVRTC and cuDNN 9 in $cuda_dir; see config.log])])])
+    [AC_MSG_ERROR([--with-cuda needs CUDA 13 with cuBLAS, NVRTC, NCCL and cuDNN 9 in $cuda_dir; see config.log])])])
 AM_CONDITIONAL([CUDA], [test "$have_cuda" = yes])
 
 AC_ARG_ENABLE([werror], AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors]))

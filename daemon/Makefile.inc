@@ -8,6 +8,8 @@ daemon_sources = \
 	daemon/cluster/address.c daemon/cluster/address.h \
 	daemon/cluster/cluster.c daemon/cluster/cluster.h \
 	daemon/cluster/tf-config.c daemon/cluster/tf-config.h \
+	daemon/collective/clique.c daemon/collective/clique.h \
+	daemon/collective/clique-record.c daemon/collective/clique-record.h \
 	daemon/collective/collectives.c daemon/collective/collectives.h \
 	daemon/collective/exchange.c \
 	daemon/collective/graph-key.c \
@@ -17,10 +19,13 @@ daemon_sources = \
 	daemon/collective/manager.c daemon/collective/manager.h \
 	daemon/collective/meeting.c \
 	daemon/collective/membership.c \
+	daemon/collective/nccl-environment.c daemon/collective/nccl-environment.h \
 	daemon/collective/ops.c \
+	daemon/collective/questions.c \
 	daemon/collective/roll-call.c daemon/collective/roll-call.h \
 	daemon/collective/schedule.c daemon/collective/schedule.h \
 	daemon/collective/slot.c \
+	daemon/collective/turns.c \
 	daemon/collective/watch.c \
 	daemon/control/cluster-reports.c \
 	daemon/control/collective-reports.c \

@@ -25,7 +25,7 @@ typedef struct Settings {
     int64_t task_id, threads, cpu_devices, memory_limit;
     Limits limits;
     double peer_timeout, idle_timeout;
-    bool shared_memory, tf32;
+    bool shared_memory, tf32, nccl;
     char *gpus, *gpu_module;
     SessionOptions session;
     TlsSettings tls;

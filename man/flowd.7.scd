@@ -107,6 +107,19 @@ openssl req $key -days 365 -subj /CN=alpha -CA ca.pem -CAkey ca.key \\
 The user flowd must be able to read the key. Make it the key's owner, with mode
 0400: the group flowd has other members.
 
+## NCCL
+
+While a group of GPUs uses NCCL, that library listens on TCP ports that the
+kernel picks. It also uses shared memory, and InfiniBand if there is any. None
+of this is encrypted, and the rules above do not apply to it. So a task with TLS
+never uses NCCL, and nor does any group that it is in. *--nccl*=no has the same
+effect.
+
+The ports are on the interface that has the task's own address, which for a task
+on loopback is loopback. If the task listens on all interfaces, NCCL picks one.
+*NCCL_SOCKET_IFNAME* in the environment overrides both. NCCL's status port is
+off unless *NCCL_RAS_ENABLE* is set.
+
 ## What a graph can reach
 
 File ops stay beneath the data directories, even through symbolic links, and

@@ -147,6 +147,10 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	Keep the full precision of floats in products and convolutions on a GPU. By
 	default their operands are rounded to TensorFloat-32, as in TensorFlow.
 
+*--nccl*=no
+	Send all collectives between GPUs through the host. By default they use NCCL
+	where they can; *flowd*(7) says what that listens on.
+
 *--memory-limit* _SIZE_
 	The budget for all the memory of the process, in bytes or with K, M, G or T
 	(powers of 1024). Past it a step fails with RESOURCE_EXHAUSTED. The default

@@ -79,6 +79,7 @@ These take a restart:
 - *max-tensor-size*
 - *memory-limit*
 - *metrics*
+- *nccl*
 - *operation-timeout-ms*
 - *peer-timeout*
 - *recoverable-tasks*

@@ -1,5 +1,5 @@
 /* The task's collective state, and the methods through which other tasks reach it. */
-#include "daemon/collective/instance.h"
+#include "daemon/collective/clique.h"
 #include "daemon/exec/timer.h"
 
 static void on_dissolved(void *context, const DeviceGroup *group, const Status *reason) {
@@ -8,11 +8,13 @@ static void on_dissolved(void *context, const DeviceGroup *group, const Status *
     group_abort(collectives, cluster, group, reason);
 }
 
-Collectives *collectives_new(Task *task, const char *leader) {
+Collectives *collectives_new(Task *task, const char *leader, bool may_use_nccl) {
     Collectives *collectives = g_new(Collectives, 1);
     *collectives = (Collectives){task,
                                  g_strdup(leader),
                                  manager_new(),
+                                 may_use_nccl,
+                                 .cliques = g_ptr_array_new_with_free_func(object_unref),
                                  .registrar = registrar_new(on_dissolved, collectives),
                                  .memberships = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, membership_free),
                                  .probed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
@@ -28,10 +30,14 @@ void collectives_stop(Collectives *collectives, const Status *reason) {
         instance_fail(instances->pdata[i], reason);
     registrar_refuse_all(collectives->registrar, reason);
     slots_refuse(collectives, NULL, reason);
+    turns_wake(collectives);
 }
 
 void collectives_free(Collectives *collectives) {
-    g_assert(LIST_EMPTY(&collectives->instances) && LIST_EMPTY(&collectives->slots));
+    if (collectives->turn_taker)
+        g_thread_pool_free(collectives->turn_taker, FALSE, TRUE);
+    g_assert(LIST_EMPTY(&collectives->instances) && LIST_EMPTY(&collectives->slots) && collectives->cliques->len == 0);
+    g_ptr_array_unref(collectives->cliques);
     timer_cancel(collectives->watch);
     registrar_free(collectives->registrar);
     manager_free(collectives->manager);
@@ -82,18 +88,13 @@ static void remote_petition_destroy(Object *object) {
     g_free(object);
 }
 
-static void answer_remote(Petition *petition, DeviceGroup *group, int source_rank, const Status *error) {
+static void answer_remote(Petition *petition, DeviceGroup *group, const CompleteInstanceResponse *confirmation,
+                          const Status *error) {
     _unref_ RemotePetition *remote = container_of(petition, RemotePetition, petition);
     STATUS(status);
-    CompleteInstanceResponse confirmation = COMPLETE_INSTANCE_RESPONSE__INIT;
-    const void *response = NULL;
-    if (!error && petition->join) {
+    const void *response = confirmation;
+    if (group)
         response = device_group_to_proto(group, rpc_arena(remote->call), &status);
-    } else if (!error) {
-        confirmation.instance_key = petition->start->instance_key;
-        confirmation.source_rank = source_rank;
-        response = &confirmation;
-    }
     if (response)
         rpc_reply_copy(remote->call, response);
     else
@@ -104,7 +105,7 @@ static void on_petition_cancelled(void *owner) {
     RemotePetition *remote = owner;
     REC_LOCKED(&remote->collectives->lock);
     if (petition_withdraw(&remote->petition))
-        answer_remote(&remote->petition, NULL, -1, &(Status){STATUS_CANCELLED, "The call was cancelled"});
+        answer_remote(&remote->petition, NULL, NULL, &(Status){STATUS_CANCELLED, "The call was cancelled"});
 }
 
 static int submit(Collectives *collectives, RpcCall *call, Petition petition, Status *status) {
@@ -161,11 +162,20 @@ static int abort_group(void *service, RpcCall *call, const void *message, Status
     return rpc_reply_empty(call);
 }
 
+static int report_clique(void *service, RpcCall *call, const void *request, Status *status) {
+    Collectives *collectives = service;
+    CliqueNews news = CLIQUE_NEWS__INIT;
+    REC_LOCKED(&collectives->lock);
+    TRY(registrar_hear(collectives->registrar, request, &news, status));
+    return rpc_reply_copy(call, &news);
+}
+
 const RpcMethod collective_methods[] = {
     {WORKER_METHOD("CompleteGroup"), &complete_group_request__descriptor, complete_group},
     {WORKER_METHOD("CompleteInstance"), &complete_instance_request__descriptor, complete_instance},
     {WORKER_METHOD("GetStepSequence"), &get_step_sequence_request__descriptor, get_step_sequence},
     {WORKER_METHOD("RecvBuf"), &recv_buf_request__descriptor, recv_buf},
     {ABORT_GROUP_PATH, &abort_group_request__descriptor, abort_group},
+    {REPORT_CLIQUE_PATH, &clique_report__descriptor, report_clique},
     {0},
 };

@@ -16,7 +16,7 @@ struct CollectiveScope {
 };
 
 /* `leader` is the setting, or NULL. */
-Collectives *collectives_new(Task *task, const char *leader);
+Collectives *collectives_new(Task *task, const char *leader, bool may_use_nccl);
 /* Fails all that waits, and whatever comes later. */
 void collectives_stop(Collectives *collectives, const Status *reason);
 void collectives_free(Collectives *collectives);

@@ -6,6 +6,7 @@
 
 #include "common/arena.h"
 #include "daemon/graph/device.h"
+#include "kernels/gpu/gpu.h"
 #include "kernels/object.h"
 #include "proto/collective.pb-c.h"
 
@@ -16,6 +17,7 @@ typedef struct Member {
     int order; /* Among the devices of its task. */
     uint64_t incarnation;
     int chosen_place; /* The rank that the program gave it, plus one, or 0. */
+    GBytes *card;     /* Its UUID, if it may use NCCL; or else empty. */
     int task_rank;
 } Member;
 
@@ -26,12 +28,14 @@ typedef struct DeviceGroup {
     uint64_t generation;
     char *device_type;
     int size, n_tasks;
+    bool suits_nccl; /* It has a generation, and each of its several members has a card of its own. */
     Member *members;
     int *task_starts; /* The first rank of each task, and then `size`. */
 } DeviceGroup;
 
 DeviceGroup *device_group_new(int32_t key, const char *device_type, int capacity);
-int device_group_add(DeviceGroup *group, const char *device, uint64_t incarnation, int chosen_place, Status *status);
+int device_group_add(DeviceGroup *group, const DeviceAttributes *device, int chosen_place, ProtobufCBinaryData card,
+                     Status *status);
 /* Ranks the members as stock does. */
 int device_group_finish(DeviceGroup *group, Status *status);
 

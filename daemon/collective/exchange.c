@@ -224,18 +224,17 @@ static Tensor *new_work(const Instance *instance, Status *status) {
     if (instance->schedule.folds)
         return tensor_new(spec->dtype, SHAPE(spec->group_size, shape_product(&spec->shape, 0, spec->shape.rank)),
                           status);
-    if (spec->is_source || (spec->kind == COLLECTIVE_REDUCE && instance->may_overwrite))
-        return tensor_ref(instance->input);
-    return tensor_new(spec->dtype, &spec->shape, status);
+    return instance_new_result(instance, NULL, status);
 }
 
 /* Returns how many lanes to start. */
 static int prepare(Instance *instance) {
-    REC_LOCKED(&instance->collectives->lock);
     STATUS(status);
+    instance_move_input(instance, NULL, &status);
+    REC_LOCKED(&instance->collectives->lock);
     const Schedule *schedule = &instance->schedule;
     instance->schedule = schedule_new(&instance->spec, instance->group, instance->rank, instance->source_rank);
-    if (!(instance->work = new_work(instance, &status)) ||
+    if (status.code || !(instance->work = new_work(instance, &status)) ||
         !(instance->lanes = arena_new(&instance->arena, Lane, schedule->n_lanes, &status))) {
         status_blame_task(&status, instance->scope.task);
         instance_fail(instance, &status);
@@ -249,7 +248,7 @@ static int prepare(Instance *instance) {
     return instance->next_lane = schedule->window ? MIN(schedule->window, schedule->n_lanes) : schedule->n_lanes;
 }
 
-void exchange_start(Instance *instance) {
+static void start_here(Instance *instance) {
     int n_first = prepare(instance);
     if (n_first < 0)
         return;
@@ -257,6 +256,28 @@ void exchange_start(Instance *instance) {
         run_lanes_from(&instance->lanes[i]);
     REC_LOCKED(&instance->collectives->lock);
     exchange_note_progress(instance);
+}
+
+static void start_as_job(Job *job) {
+    _unref_ Instance *instance = container_of(job, Instance, job);
+    start_here(instance);
+}
+
+void exchange_post(Instance *instance) {
+    REC_LOCKED(&instance->collectives->lock);
+    if (!instance->call)
+        return;
+    instance->phase = PHASE_EXCHANGING;
+    instance->job.run = start_as_job;
+    object_ref(instance);
+    workers_post(&instance->job);
+}
+
+void exchange_start(Instance *instance) {
+    if (instance->input && instance->input->gpu && workers_on_rpc_thread())
+        exchange_post(instance);
+    else
+        start_here(instance);
 }
 
 void exchange_cancel(Instance *instance) {

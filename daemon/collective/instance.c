@@ -1,7 +1,7 @@
 #include "daemon/collective/instance.h"
 
 #include "daemon/exec/step.h"
-#include "kernels/tensor-proto.h"
+#include "kernels/gpu/transfer.h"
 
 #define LONGEST_TIMEOUT_SECONDS 1e9
 
@@ -55,93 +55,39 @@ void instance_end(Instance *instance, Tensor *result, const Status *status) {
     call_finish(call, status->code ? status_copy(call->status, status) : 0);
 }
 
-static void after_answer(Job *job);
-
-static void on_answer(Petition *petition, DeviceGroup *group, int source_rank, const Status *error) {
-    Instance *instance = container_of(petition, Instance, petition);
-    if (error)
-        status_copy(&instance->refusal, error);
-    else if (instance->phase == PHASE_JOINING)
-        instance->offered = object_ref(group);
-    instance->source_rank = source_rank;
-    instance->job.run = after_answer;
-    workers_post_nearby(&instance->job);
-}
-
-static void on_remote_answer(void *context, void *response, const Status *status) {
-    Instance *instance = context;
-    REC_LOCKED(&instance->collectives->lock);
-    _unref_ PeerCall *call = g_steal_pointer(&instance->asking);
-    STATUS(malformed);
-    if (!response) {
-        on_answer(&instance->petition, NULL, -1, status);
-    } else if (instance->phase == PHASE_JOINING) {
-        _unref_ DeviceGroup *group = device_group_from_proto(response, &malformed);
-        on_answer(&instance->petition, group, -1, group ? NULL : &malformed);
-    } else {
-        on_answer(&instance->petition, NULL, ((CompleteInstanceResponse *)response)->source_rank, NULL);
-    }
-}
-
-/* The question holds a reference until its answer has been read. */
-static int ask_leader(Instance *instance, const CompleteGroupRequest *join, const CompleteInstanceRequest *start,
-                      Status *status) {
-    instance->petition = (Petition){join, start, on_answer};
-    if (instance_is_on(instance, instance->leader->name)) {
-        object_ref(instance);
-        registrar_submit(instance->collectives->registrar, &instance->petition);
+int instance_move_input(Instance *instance, Gpu *gpu, Status *status) {
+    if (!instance->input || instance->input->gpu == gpu)
         return 0;
-    }
-    /* Whether the leader is down is for the watch to say: this connection may just be slow to see it return. */
-    PeerRequest request = {WORKER_METHOD("CompleteGroup"), join, NULL, &complete_group_response__descriptor, 0, true};
-    if (start)
-        request = (PeerRequest){WORKER_METHOD("CompleteInstance"),       start, NULL,
-                                &complete_instance_response__descriptor, 0,     true};
-    _unref_ Peer *peer = instance_peer(instance, instance->leader->name, status);
-    if (!peer || !(instance->asking = peer_call_new(peer, &request, status)))
-        return -1;
-    peer_call_start(instance->asking, on_remote_answer, object_ref(instance));
-    return 0;
+    instance->may_overwrite = true;
+    return tensor_move(gpu, &instance->input, status);
 }
 
-static int ask_to_join(Instance *instance, const Membership *membership, Status *status) {
-    CompleteGroupRequest *request = proto_new(&instance->arena, complete_group_request, status);
-    DeviceAttributes *device = proto_new(&instance->arena, device_attributes, status);
-    if (!request || !device)
-        return -1;
-    device->name = instance->kernel->device;
-    device->device_type = request->device_type = instance->kernel->share.gpu ? "GPU" : "CPU";
-    device->incarnation = instance->collectives->task->incarnation;
-    request->device_attributes = device;
-    request->group_key = instance->spec.group_key;
-    request->group_size = instance->spec.group_size;
-    request->from_flowd = true;
-    request->ended_generation =
-        membership->group && membership->ended ? membership->group->generation : membership->ended_generation;
-    request->chosen_place = instance->spec.chosen_place;
-    return ask_leader(instance, request, NULL, status);
-}
-
-static int ask_to_confirm(Instance *instance, Status *status) {
+Tensor *instance_new_result(const Instance *instance, Gpu *gpu, Status *status) {
     const CollectiveSpec *spec = &instance->spec;
-    CompleteInstanceRequest *request = proto_new(&instance->arena, complete_instance_request, status);
-    if (!request || !(request->shape = shape_to_proto(&spec->shape, &instance->arena, status)))
-        return -1;
-    request->name = instance->kernel->name;
-    request->type = (int32_t)spec->kind;
-    request->data_type = (int32_t)spec->dtype;
-    request->group_key = spec->group_key;
-    request->group_size = spec->group_size;
-    request->instance_key = spec->instance_key;
-    request->device_type = instance->group->device_type;
-    request->subdiv_offset = spec->subdiv_offsets;
-    request->n_subdiv_offset = spec->n_subdiv_offsets;
-    request->device = instance->kernel->device;
-    request->is_source = spec->is_source;
-    request->step_id = instance->occurrence;
-    request->generation = instance->group->generation;
+    if (spec->is_source || (spec->kind == COLLECTIVE_REDUCE && instance->may_overwrite))
+        return tensor_ref(instance->input);
+    return tensor_new_at(gpu, spec->dtype, &spec->shape, status);
+}
+
+static void deliver(Instance *instance) {
+    /* Whoever gets the result should be free to overwrite it. */
+    tensor_unref(g_steal_pointer(&instance->input));
+    instance_end(instance, g_steal_pointer(&instance->work), &(Status){0});
+}
+
+/* A member that aborts NCCL lets the others finish with wrong values. So a result counts only when all have theirs. */
+void instance_confirm_result(Instance *instance) {
+    STATUS(status);
+    instance->phase = PHASE_CONCLUDING;
+    if (instance->group->n_tasks == 1)
+        deliver(instance);
+    else if (instance->call && ask_to_confirm(instance, &status) < 0)
+        instance_fail(instance, &status);
+}
+
+static int seek_confirmation(Instance *instance, Status *status) {
     instance->phase = PHASE_CONFIRMING;
-    return ask_leader(instance, NULL, request, status);
+    return ask_to_confirm(instance, status);
 }
 
 static char *confirmation_key(const Instance *instance) {
@@ -156,7 +102,9 @@ static int accept_source(Instance *instance, int source_rank, Status *status) {
                               instance->kernel->device, spec->is_source ? "sends" : "receives", spec->instance_key,
                               spec->group_key, source_rank);
     instance->source_rank = source_rank;
-    instance->phase = PHASE_EXCHANGING;
+    instance->phase = instance->n_earlier_turns > 0 && turns_apply_to(instance) ? PHASE_QUEUED : PHASE_EXCHANGING;
+    if (instance->phase == PHASE_QUEUED)
+        turns_wake(instance->collectives);
     return 0;
 }
 
@@ -177,8 +125,9 @@ static int enter_generation(Instance *instance, Membership *membership, Status *
             TRY(instance_check_signature(instance, other->kernel->device, other->signature));
     }
     TRY(slots_check_signatures(instance));
-    /* Only the leader can tell who sends. The other kinds compare their signatures as they exchange. */
-    return spec->kind == COLLECTIVE_BROADCAST ? ask_to_confirm(instance, status) : accept_source(instance, -1, status);
+    /* Only the leader can tell who sends, or give a turn. The others compare their signatures as they exchange. */
+    bool needs_leader = spec->kind == COLLECTIVE_BROADCAST || turns_apply_to(instance);
+    return needs_leader ? seek_confirmation(instance, status) : accept_source(instance, -1, status);
 }
 
 static int enter_group(Instance *instance, Membership *membership, Status *status) {
@@ -192,19 +141,31 @@ static int enter_group(Instance *instance, Membership *membership, Status *statu
         return enter_generation(instance, membership, status);
     g_autofree char *key = confirmation_key(instance);
     const int *source_rank = g_hash_table_lookup(membership->confirmed, key);
-    return source_rank ? accept_source(instance, *source_rank, status) : ask_to_confirm(instance, status);
+    return source_rank ? accept_source(instance, *source_rank, status) : seek_confirmation(instance, status);
+}
+
+/* A session's visible_device_list can give the name of a member to another card. */
+static bool has_card_of(const Instance *instance, const Member *member) {
+    ProtobufCBinaryData card = instance_card(instance);
+    return card.len > 0 && card.len == g_bytes_get_size(member->card) &&
+           memcmp(card.data, g_bytes_get_data(member->card, NULL), card.len) == 0;
 }
 
 static bool fits(const Instance *instance, const DeviceGroup *group) {
     int rank = device_group_rank(group, instance->kernel->device), place = instance->spec.chosen_place;
     return rank >= 0 && group->size == instance->spec.group_size &&
-           (!place || !group->generation || place == group->members[rank].chosen_place);
+           (!place || !group->generation || place == group->members[rank].chosen_place) &&
+           (!group->suits_nccl || has_card_of(instance, &group->members[rank]));
 }
 
 static int read_answer(Instance *instance, Status *status) {
     Membership *membership = membership_for(instance->collectives, instance->spec.group_key);
     if (instance->refusal.code)
         return status_copy(status, &instance->refusal);
+    if (instance->phase == PHASE_CONCLUDING) {
+        deliver(instance);
+        return 0;
+    }
     if (instance->phase == PHASE_CONFIRMING) {
         if (!instance->group->generation)
             g_hash_table_insert(membership->confirmed, confirmation_key(instance),
@@ -216,6 +177,7 @@ static int read_answer(Instance *instance, Status *status) {
         return status_copy(status, &membership->failure);
     if (!membership->group || membership->ended || membership->group->generation != group->generation)
         membership_adopt(membership, group);
+    turns_wake(instance->collectives);
     if (!fits(instance, membership->group))
         return status_set(status, STATUS_FAILED_PRECONDITION, "Group %d has been formed with no place for %s",
                           instance->spec.group_key, instance->kernel->device);
@@ -302,6 +264,11 @@ static void after_answer(Job *job) {
     advance(instance, read_answer);
 }
 
+void instance_answered(Instance *instance) {
+    instance->job.run = after_answer;
+    workers_post_nearby(&instance->job);
+}
+
 static void after_meeting(Job *job) {
     _unref_ Instance *instance = container_of(job, Instance, job);
     advance(instance, seek_group);
@@ -340,6 +307,10 @@ int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input) {
         return call_invalid(call, "This step cannot run collectives");
     TRY(device_group_check_size(spec->group_size, call->status));
     TRY(shape_count(&spec->shape, call->status));
+    /* Here, and not on another thread, so that a step's batches end at the same places each time and can be replayed.
+     */
+    if (input && input->gpu)
+        TRY(gpu_submit(input->gpu, false, call->status));
     _unref_ Instance *instance = g_new(Instance, 1);
     *instance = (Instance){{1, instance_destroy},
                            scope->collectives,

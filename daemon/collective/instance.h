@@ -1,5 +1,5 @@
 /* What the files of this folder share. An Instance is one device's part in one run of a collective: it joins its group,
- * has the leader confirm it where that is needed, and exchanges buffers.
+ * has the leader confirm it where that is needed, and exchanges buffers, or else takes a turn on NCCL.
  *
  * One lock guards everything but the contents of buffers, and is never held during arithmetic. It is recursive, since a
  * call to a peer can fail before it returns. Functions expect it to be held unless they say otherwise.
@@ -41,6 +41,7 @@ struct Collectives {
     Task *task;
     char *leader_setting;
     Manager *manager;
+    bool may_use_nccl;
 
     GRecMutex lock;
     Registrar *registrar;
@@ -50,10 +51,19 @@ struct Collectives {
     GSource *watch;
     GHashTable *probed; /* The tasks with a probe under way. */
     int64_t probed_at;
+    GPtrArray *cliques;
+    GThreadPool *turn_taker; /* One thread, once there has been a clique. */
     Status stopped;
 };
 
-typedef enum Phase { PHASE_MEETING, PHASE_JOINING, PHASE_CONFIRMING, PHASE_EXCHANGING } Phase;
+typedef enum Phase {
+    PHASE_MEETING,
+    PHASE_JOINING,
+    PHASE_CONFIRMING,
+    PHASE_EXCHANGING,
+    PHASE_QUEUED,     /* For its turn on NCCL, or in it. */
+    PHASE_CONCLUDING, /* That has ended here, and the leader waits for the others. */
+} Phase;
 
 struct Instance {
     Object object;
@@ -78,6 +88,8 @@ struct Instance {
     DeviceGroup *group; /* NULL while it is joining. */
     int rank, source_rank;
     uint32_t occurrence;
+    TurnCount *earlier_turns;
+    size_t n_earlier_turns;
 
     Tensor *input, *work;
     bool may_overwrite;
@@ -92,6 +104,13 @@ int instance_run(Call *call, const CollectiveSpec *spec, Tensor *input);
 void instance_end(Instance *instance, Tensor *result, const Status *status);
 /* Goes on as a job, with the keys that it has now. */
 void instance_leave_meeting(Instance *instance);
+/* Goes on as a job, with what the leader has said. */
+void instance_answered(Instance *instance);
+/* After its turn. */
+void instance_confirm_result(Instance *instance);
+/* These two do not need the lock. The first may wait for a card. */
+int instance_move_input(Instance *instance, Gpu *gpu, Status *status);
+Tensor *instance_new_result(const Instance *instance, Gpu *gpu, Status *status);
 /* A new reference, or NULL. */
 Peer *instance_peer(const Instance *instance, const char *name, Status *status);
 static inline bool instance_is_on(const Instance *instance, const char *task) {
@@ -99,6 +118,20 @@ static inline bool instance_is_on(const Instance *instance, const char *task) {
 }
 /* References to all that are not over. */
 GPtrArray *instances_list(Collectives *collectives);
+
+/* questions.c */
+int ask_to_join(Instance *instance, const Membership *membership, Status *status);
+/* The phase must be one of the two that wait for this. */
+int ask_to_confirm(Instance *instance, Status *status);
+/* What the instance's device offers its group for NCCL. */
+ProtobufCBinaryData instance_card(const Instance *instance);
+
+/* turns.c. Whether the instance runs on NCCL, on which all its members agree. */
+bool turns_apply_to(const Instance *instance);
+/* Before it asks for a turn. */
+int turns_expect(Instance *instance, Status *status);
+/* When an instance has got one, or a generation has ended. */
+void turns_wake(Collectives *collectives);
 
 /* meeting.c. The last of the instances with one `meeting_place` gives them all their keys. */
 int meeting_attend(Instance *instance, Status *status);
@@ -123,6 +156,8 @@ int instance_check_signature(Instance *instance, const char *device, const char 
 
 /* exchange.c. Without the lock. */
 void exchange_start(Instance *instance);
+/* The same as a job, with the lock or without. */
+void exchange_post(Instance *instance);
 void exchange_cancel(Instance *instance);
 /* Hands the lane its buffer, which it takes. */
 void lane_deliver(Lane *lane, Tensor *tensor);

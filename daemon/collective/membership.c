@@ -79,6 +79,7 @@ void group_abort_here(Collectives *collectives, const AbortGroupRequest *request
         return;
     end_membership(membership_for(collectives, request->group_key), request, &reason);
     slots_refuse(collectives, request, &reason);
+    turns_wake(collectives);
     g_autoptr(GPtrArray) instances = instances_list(collectives);
     for (size_t i = 0; i < instances->len; i++) {
         Instance *instance = instances->pdata[i];

@@ -222,7 +222,7 @@ static const Form reduce_scatter_v2 = {COLLECTIVE_REDUCE_SCATTER, 2}, join_v3 = 
 #define WITH_COMMUNICATOR "input: T, communicator: resource, group_assignment: int32 -> data: T"
 #define BLOCKING(form) \
     .flags = OP_STATEFUL | OP_BLOCKS, .variant = &(form), OP_STATE(CollectiveSpec, collective_init), \
-    .destroy = collective_destroy
+    .destroy = collective_destroy, .gpu = GPU_PASSES
 #define COLLECTIVE(form) .types = NUMBERS, BLOCKING(form), .cpu = collective_cpu
 #define BROADCAST(form) .types = NUMBERS | TYPE(DT_BOOL), BLOCKING(form), .cpu = collective_cpu
 
@@ -245,7 +245,8 @@ OP_TABLE({"CollectiveReduce", "input: T -> data: T",
          {"CollectiveAllToAllV3", WITH_COMMUNICATOR, TIMEOUT, COLLECTIVE(all_to_all_v3)},
          {"NcclAllReduce", "input: T -> data: T", "reduction: string; num_devices: int; shared_name: string",
           .types = NUMBERS & ~TYPE(DT_BFLOAT16), .flags = OP_STATEFUL | OP_BLOCKS, .variant = &reduce_v1,
-          OP_STATE(CollectiveSpec, named_reduce_init), .destroy = collective_destroy, .cpu = collective_cpu},
+          OP_STATE(CollectiveSpec, named_reduce_init), .destroy = collective_destroy, .cpu = collective_cpu,
+          .gpu = GPU_PASSES},
          {"CollectiveAssignGroupV2",
           "group_assignment: int32, device_index: int32, base_key: int32 -> group_size: int32, group_key: int32", "",
           .cpu = assign_group_cpu});

@@ -1,5 +1,6 @@
 #include "daemon/collective/registrar.h"
 
+#include "daemon/collective/clique-record.h"
 #include "daemon/collective/schedule.h"
 #include "daemon/task/task.h"
 
@@ -15,6 +16,8 @@ typedef struct Ledger {
     DeviceGroup *group; /* NULL while it forms. */
     Petitions joining, starting;
     GHashTable *agreements;
+    CliqueRecord *clique; /* NULL until the group has wanted a turn on NCCL. */
+    Status ended;         /* What ended its generation. */
 } Ledger;
 
 struct Registrar {
@@ -32,6 +35,8 @@ static void ledger_free(void *pointer) {
     Ledger *ledger = pointer;
     object_unref(ledger->group);
     g_hash_table_destroy(ledger->agreements);
+    clique_record_free(ledger->clique);
+    status_clear(&ledger->ended);
     g_free(ledger);
 }
 
@@ -64,20 +69,32 @@ bool petition_withdraw(Petition *petition) {
     return true;
 }
 
-static void answer(Petition *petition, DeviceGroup *group, int source_rank, const Status *status) {
+static void answer(Petition *petition, DeviceGroup *group, const Status *status) {
     petition_withdraw(petition);
-    petition->answer(petition, group, source_rank, status->code ? status : NULL);
+    petition->answer(petition, status->code ? NULL : group, NULL, status->code ? status : NULL);
+}
+
+static void confirm(Petition *petition, int source_rank, const GPtrArray *earlier_turns) {
+    CompleteInstanceResponse confirmation = COMPLETE_INSTANCE_RESPONSE__INIT;
+    confirmation.instance_key = petition->start->instance_key;
+    confirmation.source_rank = source_rank;
+    confirmation.n_earlier_turns = earlier_turns ? earlier_turns->len : 0;
+    confirmation.earlier_turns = earlier_turns ? (TurnCount **)earlier_turns->pdata : NULL;
+    petition_withdraw(petition);
+    petition->answer(petition, NULL, &confirmation, NULL);
 }
 
 static void answer_all(Petitions *petitions, DeviceGroup *group, const Status *status) {
     while (!LIST_EMPTY(petitions))
-        answer(LIST_FIRST(petitions), group, -1, status);
+        answer(LIST_FIRST(petitions), group, status);
 }
 
 static void forget_group(Ledger *ledger, const Status *reason) {
     answer_all(&ledger->starting, NULL, reason);
     g_hash_table_remove_all(ledger->agreements);
     g_clear_pointer(&ledger->group, object_unref);
+    g_clear_pointer(&ledger->clique, clique_record_free);
+    status_clear(&ledger->ended);
 }
 
 /* Fails unless the complete group will do for this device. */
@@ -92,7 +109,7 @@ static int check_still_fits(Ledger *ledger, const CompleteGroupRequest *request,
         return status_set(status, STATUS_ABORTED, "%s has restarted", group->members[rank].task);
     if (group->generation && request->ended_generation == group->generation)
         return status_set(status, STATUS_ABORTED, "%s has left group %d", device->name, group->key);
-    return 0;
+    return ledger->ended.code ? status_copy(status, &ledger->ended) : 0;
 }
 
 /* Leaves the ledger without a group if members are still missing. */
@@ -117,7 +134,7 @@ static int try_to_form(Ledger *ledger, const CompleteGroupRequest *latest, Statu
     LIST_FOREACH (petition, &ledger->joining, link) {
         const DeviceAttributes *device = petition->join->device_attributes;
         if (device_group_rank(group, device->name) < 0)
-            TRY(device_group_add(group, device->name, device->incarnation, petition->join->chosen_place, status));
+            TRY(device_group_add(group, device, petition->join->chosen_place, petition->join->card, status));
         if (!petition->join->from_flowd)
             group->generation = 0;
     }
@@ -142,7 +159,7 @@ static void join(Registrar *registrar, Petition *petition) {
     STATUS(status);
     STATUS(misfit);
     if (check_join(request, &status) < 0) {
-        answer(petition, NULL, -1, &status);
+        answer(petition, NULL, &status);
         return;
     }
     Ledger *ledger = ledger_for(registrar, request->group_key);
@@ -157,6 +174,8 @@ static void join(Registrar *registrar, Petition *petition) {
 }
 
 static char *work_of(const CompleteInstanceRequest *request, Status *status) {
+    if (*request->signature)
+        return g_strdup(request->signature);
     Shape shape;
     if (shape_from_proto(request->shape, &shape, status) < 0)
         return NULL;
@@ -179,7 +198,7 @@ static bool all_have_come(const DeviceGroup *group, const GPtrArray *petitions) 
         const CompleteInstanceRequest *request = ((Petition *)petitions->pdata[i])->start;
         int rank = device_group_rank(group, request->device), task = group->members[rank].task_rank;
         present[rank] = true;
-        if (request->type != COLLECTIVE_BROADCAST)
+        if (request->type != COLLECTIVE_BROADCAST && !group->generation)
             memset(present + group->task_starts[task], true, device_group_task_size(group, task));
     }
     return !memchr(present, false, group->size);
@@ -206,15 +225,45 @@ static int agree(const DeviceGroup *group, const GPtrArray *petitions, const cha
     return 0;
 }
 
+/* The ledger of a generation that has not ended. */
+static Ledger *live_ledger(Registrar *registrar, int32_t key, uint64_t generation, const char *member, Status *status) {
+    Ledger *ledger = g_hash_table_lookup(registrar->ledgers, &key);
+    if (!ledger || !ledger->group || ledger->group->generation != generation)
+        status_format(status, STATUS_FAILED_PRECONDITION,
+                      "%s is not in group %d. Either the leader has restarted, or the group has been formed anew.",
+                      member, key);
+    else if (ledger->ended.code)
+        status_copy(status, &ledger->ended);
+    return status->code ? NULL : ledger;
+}
+
+static bool gives_turns(const Ledger *ledger) {
+    return ledger->clique && !ledger->clique->failure && !ledger->ended.code;
+}
+
+/* NULL if the group goes through the host. */
+static GPtrArray *list_turns_for(Registrar *registrar, Ledger *own) {
+    own->clique = own->clique ?: clique_record_new(own->group);
+    if (!gives_turns(own))
+        return NULL;
+    GPtrArray *turns = g_ptr_array_new();
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, registrar->ledgers);
+    for (Ledger *ledger; g_hash_table_iter_next(&iterator, NULL, (void **)&ledger);)
+        if (gives_turns(ledger))
+            g_ptr_array_add(turns, &ledger->clique->turns);
+    return turns;
+}
+
 /* The answers wait for all members, so that a mismatch fails every one of them. */
 static int start(Registrar *registrar, Petition *petition, Status *status) {
     const CompleteInstanceRequest *request = petition->start;
-    Ledger *ledger = g_hash_table_lookup(registrar->ledgers, &request->group_key);
-    DeviceGroup *group = ledger ? ledger->group : NULL;
-    if (!group || group->generation != request->generation || device_group_rank(group, request->device) < 0)
-        return status_set(status, STATUS_FAILED_PRECONDITION,
-                          "%s is not in group %d. Either the leader has restarted, or the group has been formed anew.",
-                          request->device, request->group_key);
+    Ledger *ledger = live_ledger(registrar, request->group_key, request->generation, request->device, status);
+    if (!ledger)
+        return -1;
+    DeviceGroup *group = ledger->group;
+    if (device_group_rank(group, request->device) < 0)
+        return status_set(status, STATUS_FAILED_PRECONDITION, "%s is not in group %d", request->device, group->key);
     g_autofree char *work = work_of(request, status);
     if (!work)
         return -1;
@@ -224,7 +273,7 @@ static int start(Registrar *registrar, Petition *petition, Status *status) {
         return status_invalid(status, "Mismatch in instance %d of group %d: %s runs %s, but the key stands for %s",
                               request->instance_key, group->key, request->device, work, earlier->work);
     if (earlier) {
-        answer(petition, group, earlier->source_rank, status);
+        confirm(petition, earlier->source_rank, NULL);
         return 0;
     }
     LIST_INSERT_HEAD(&ledger->starting, petition, link);
@@ -232,12 +281,29 @@ static int start(Registrar *registrar, Petition *petition, Status *status) {
     if (!all_have_come(group, petitions))
         return 0;
     int source_rank = -1;
-    if (agree(group, petitions, work, &source_rank, status) == 0 && !group->generation)
+    if (agree(group, petitions, work, &source_rank, status) < 0) {
+        for (size_t i = 0; i < petitions->len; i++)
+            answer(petitions->pdata[i], NULL, status);
+        return 0;
+    }
+    if (!group->generation)
         g_hash_table_insert(ledger->agreements, g_steal_pointer(&key),
                             g_memdup2(&(Agreement){g_steal_pointer(&work), source_rank}, sizeof(Agreement)));
+    g_autoptr(GPtrArray) turns = request->wants_turn ? list_turns_for(registrar, ledger) : NULL;
     for (size_t i = 0; i < petitions->len; i++)
-        answer(petitions->pdata[i], group, source_rank, status);
+        confirm(petitions->pdata[i], source_rank, turns);
+    if (turns)
+        ledger->clique->turns.count++;
     return 0;
+}
+
+int registrar_hear(Registrar *registrar, const CliqueReport *report, CliqueNews *ret, Status *status) {
+    Ledger *ledger = live_ledger(registrar, report->group_key, report->generation, "A task that uses NCCL", status);
+    if (!ledger)
+        return -1;
+    if (!ledger->clique)
+        return status_set(status, STATUS_FAILED_PRECONDITION, "Group %d does not use NCCL", report->group_key);
+    return clique_record_update(ledger->clique, report, ret, status);
 }
 
 void registrar_submit(Registrar *registrar, Petition *petition) {
@@ -246,7 +312,7 @@ void registrar_submit(Registrar *registrar, Petition *petition) {
     if (petition->join)
         join(registrar, petition);
     else if (start(registrar, petition, &status) < 0)
-        answer(petition, NULL, -1, &status);
+        answer(petition, NULL, &status);
 }
 
 void registrar_abort(Registrar *registrar, const AbortGroupRequest *request) {
@@ -254,8 +320,11 @@ void registrar_abort(Registrar *registrar, const AbortGroupRequest *request) {
     const Status reason = {(StatusCode)request->code, (char *)request->message};
     if (ledger && request->while_forming)
         answer_all(&ledger->joining, NULL, &reason);
-    else if (ledger && ledger->group && ledger->group->generation == request->generation)
-        answer_all(&ledger->starting, NULL, &reason);
+    if (!ledger || request->while_forming || !ledger->group || ledger->group->generation != request->generation)
+        return;
+    answer_all(&ledger->starting, NULL, &reason);
+    if (request->generation && !ledger->ended.code)
+        status_copy(&ledger->ended, &reason);
 }
 
 void registrar_refuse_all(Registrar *registrar, const Status *reason) {

@@ -10,8 +10,9 @@
 typedef struct Petition {
     const CompleteGroupRequest *join;
     const CompleteInstanceRequest *start;
-    /* Runs once, perhaps at once, with a borrowed group or an error. */
-    void (*answer)(struct Petition *petition, DeviceGroup *group, int source_rank, const Status *error);
+    /* Runs once, perhaps at once, with one of the three. All are borrowed. */
+    void (*answer)(struct Petition *petition, DeviceGroup *group, const CompleteInstanceResponse *confirmation,
+                   const Status *error);
     int64_t since;
     LIST_ENTRY(Petition) link;
 } Petition;
@@ -27,6 +28,8 @@ void registrar_free(Registrar *registrar);
 void registrar_submit(Registrar *registrar, Petition *petition);
 /* True if it was still waiting. */
 bool petition_withdraw(Petition *petition);
+/* Fails if the generation has ended. `ret` is valid until the next call. */
+int registrar_hear(Registrar *registrar, const CliqueReport *report, CliqueNews *ret, Status *status);
 void registrar_abort(Registrar *registrar, const AbortGroupRequest *request);
 void registrar_refuse_all(Registrar *registrar, const Status *reason);
 void registrar_visit(Registrar *registrar, void (*visit)(void *context, const Petition *petition), void *context);

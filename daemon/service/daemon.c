@@ -6,6 +6,7 @@
 
 #include "common/memory.h"
 #include "daemon/collective/collectives.h"
+#include "daemon/collective/nccl-environment.h"
 #include "daemon/exec/side-threads.h"
 #include "daemon/exec/timer.h"
 #include "daemon/link/window.h"
@@ -86,6 +87,7 @@ static void find_gpus(const Settings *settings) {
 
 static int start_services(Daemon *daemon, Status *status) {
     const Settings *settings = &daemon->settings;
+    TRY(nccl_environment_set(daemon->sockets.fds, status));
     find_gpus(settings);
     timers_start();
     workers_start((int)settings->threads);
@@ -95,7 +97,9 @@ static int start_services(Daemon *daemon, Status *status) {
                             settings->peer_timeout);
     peers_set_tls(daemon->task->peers, daemon->tls);
     daemon->task->gpu_memory_fraction = settings->session.gpu_memory_fraction;
-    daemon->task->collectives = collectives_new(daemon->task, settings->collective_leader);
+    /* NCCL's traffic is in the clear. */
+    daemon->task->collectives =
+        collectives_new(daemon->task, settings->collective_leader, settings->nccl && !daemon->tls);
     daemon->master = master_new(daemon->task, settings->session, settings->idle_timeout);
     daemon->worker = (WorkerService){daemon->task, worker_sessions_new(daemon->task)};
     daemon->contexts = contexts_new(daemon->task);

@@ -1,6 +1,7 @@
 if CUDA
 cuda_module_sources = \
 	common/dtype.c common/status.c \
+	kernels/cuda/clique.c kernels/cuda/clique.h \
 	kernels/cuda/compile.c kernels/cuda/compile.h \
 	kernels/cuda/context.c kernels/cuda/context.h \
 	kernels/cuda/convolution.c \

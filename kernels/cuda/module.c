@@ -2,6 +2,7 @@
  * so that it loads, and can say what is missing, on a host without one. */
 #include <string.h>
 
+#include "kernels/cuda/clique.h"
 #include "kernels/cuda/compile.h"
 #include "kernels/cuda/library.h"
 #include "kernels/cuda/replay.h"
@@ -61,4 +62,9 @@ __attribute__((visibility("default"))) const GpuBackend flowd_gpu_backend = {
     .record = replay_record,
     .replay = replay_launch,
     .free_replay = replay_free,
+    .name_clique = clique_name,
+    .open_clique = clique_open,
+    .start_collective = clique_start,
+    .poll_clique = clique_poll,
+    .close_clique = clique_close,
 };

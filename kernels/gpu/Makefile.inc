@@ -6,6 +6,7 @@ kernel_sources += \
 	kernels/gpu/gpu.c kernels/gpu/gpu.h \
 	kernels/gpu/internal.h \
 	kernels/gpu/launch.c kernels/gpu/launch.h \
+	kernels/gpu/local-ranks.c kernels/gpu/local-ranks.h \
 	kernels/gpu/map.c kernels/gpu/map.h \
 	kernels/gpu/normalise.c \
 	kernels/gpu/pool.c kernels/gpu/pool.h \

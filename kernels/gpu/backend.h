@@ -21,6 +21,7 @@
 typedef struct GpuContext GpuContext;
 typedef struct GpuRoutine GpuRoutine;
 typedef struct GpuReplay GpuReplay;
+typedef struct GpuClique GpuClique;
 
 typedef struct GpuCard {
     char model[256];
@@ -111,6 +112,29 @@ typedef struct GpuCommand {
     GpuWord words[];
 } GpuCommand;
 
+typedef struct GpuCliqueId {
+    uint8_t bytes[128];
+} GpuCliqueId;
+
+typedef enum GpuCliqueState { GPU_CLIQUE_STARTING, GPU_CLIQUE_RUNNING, GPU_CLIQUE_IDLE } GpuCliqueState;
+
+typedef enum GpuCollectiveKind { GPU_ALL_REDUCE, GPU_REDUCE_SCATTER, GPU_ALL_GATHER, GPU_BROADCAST } GpuCollectiveKind;
+typedef enum GpuMerge { GPU_SUM, GPU_MULTIPLY, GPU_MEAN } GpuMerge;
+
+typedef struct GpuCollective {
+    GpuCollectiveKind kind;
+    DType dtype; /* A floating-point type, or bool if nothing is merged. */
+    GpuMerge merge;
+    int source;   /* The rank that broadcasts. The others have no input. */
+    size_t count; /* The elements of one rank's input or output, whichever has fewer; not 0. */
+} GpuCollective;
+
+/* They may be the same if their sizes are. */
+typedef struct GpuBuffers {
+    const void *input;
+    void *output;
+} GpuBuffers;
+
 typedef struct GpuBackend {
     const char *version; /* PACKAGE_VERSION, which must be the daemon's. */
 
@@ -146,4 +170,20 @@ typedef struct GpuBackend {
     GpuReplay *(*record)(GpuContext *context, const GpuCommand *const *commands, size_t count, Status *status);
     int (*replay)(GpuContext *context, GpuReplay *replay, Status *status);
     void (*free_replay)(GpuContext *context, GpuReplay *replay);
+
+    /* A clique is `size` ranks on different cards, of which this process has `count` in a row. One thread at a time
+     * uses any of the process's cliques, and gives work to one only while all are idle. All ranks must start the same
+     * collectives, in one order over all cliques. Only start_collective() counts as a use of the contexts, and nothing
+     * waits for another process. No failure is INTERNAL, and after one the clique can only be closed. */
+    int (*name_clique)(GpuCliqueId *ret, Status *status);
+    GpuClique *(*open_clique)(const GpuCliqueId *id, int size, int first_rank, GpuContext *const *contexts, int count,
+                              Status *status);
+    /* It comes after the contexts' commands so far, and later ones do not wait for it. */
+    int (*start_collective)(GpuClique *clique, const GpuCollective *collective, const GpuBuffers *buffers,
+                            Status *status);
+    /* Returns a GpuCliqueState. */
+    int (*poll_clique)(GpuClique *clique, Status *status);
+    /* At any time. If a collective is under way, other ranks may see it end without a failure, but with wrong values.
+     */
+    void (*close_clique)(GpuClique *clique);
 } GpuBackend;

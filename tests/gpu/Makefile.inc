@@ -14,6 +14,7 @@ tests_gpu_libsimulated_a_SOURCES = \
 	tests/gpu/simulated/kernel-entry.h \
 	tests/gpu/simulated/kernels.c \
 	tests/gpu/simulated/memory.c tests/gpu/simulated/memory.h \
+	tests/gpu/simulated/nccl.c \
 	tests/gpu/simulated/numbers.h \
 	tests/gpu/simulated/nvrtc.c \
 	tests/gpu/simulated/simulator.c tests/gpu/simulated/simulator.h \

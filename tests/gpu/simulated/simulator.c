@@ -115,7 +115,8 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
     if (!card_exists(device))
         return cudaErrorInvalidDevice;
     *prop = (struct cudaDeviceProp){.name = "Simulated GPU", .major = 9, .totalGlobalMem = card_memory()};
-    snprintf(prop->uuid.bytes, sizeof prop->uuid.bytes, "simulated-%c", '0' + device);
+    snprintf(prop->uuid.bytes, sizeof prop->uuid.bytes, "simulated-%u-%c", (uint8_t)setting("SIMULATED_GPU_HOST", 0),
+             '0' + device);
     return cudaSuccess;
 }
 

@@ -4,6 +4,7 @@
  * for it. The host cannot touch a card's memory, except while such work is being done. One lock covers everything.
  *
  *   SIMULATED_GPU_CARDS   how many: 1 by default, and -1 for a host without a driver
+ *   SIMULATED_GPU_HOST    a number; processes with the same one see the same UUIDs
  *   SIMULATED_GPU_MEMORY  of each, in MiB: 1024 by default
  *   SIMULATED_GPU_CACHE   a directory for compiled kernels; required
  *   SIMULATED_GPU_NVRTC   if set, the real NVRTC must accept each kernel too
@@ -21,6 +22,9 @@
     X(fatal)          /* A bit for each card whose context is ruined. */ \
     X(candidates)     /* The libraries offer several algorithms, of which one fails and one is slow. */ \
     X(relu_drops_nan) /* In cuBLASLt's epilogue. */ \
+    X(nccl_refuses)   /* To set a communicator up. */ \
+    X(nccl_stalls)    /* Collectives are launched, and get no further. */ \
+    X(nccl_breaks)    /* They report an error. */ \
     /* And reads these, which are sums over the cards. Trials of algorithms count too. */ \
     X(contexts) \
     X(bytes_held) \
@@ -34,6 +38,10 @@
     X(bytes_uploaded) \
     X(bytes_overlapped) /* Uploaded while commands were pending on another stream. */ \
     X(bytes_downloaded) \
+    X(nccl_communicators) \
+    X(nccl_launches) \
+    X(nccl_operations) /* That have ended. */ \
+    X(nccl_exposed)    /* It would have had a status port, or sockets beyond loopback. */ \
     X(waits)
 
 #define STATE_FIELD(name) \
