@@ -13,6 +13,7 @@ kernel_sources += \
 	kernels/io/restore.c kernels/io/restore.h \
 	kernels/io/save.c \
 	kernels/io/slice.c kernels/io/slice.h \
+	kernels/io/spool.c kernels/io/spool.h \
 	kernels/io/table.c kernels/io/table.h
 protos += proto/reader.proto
 kernel_libs += -lacl -lisal -lz

@@ -7,6 +7,8 @@
 #include "kernels/io/file.h"
 
 #define FORMAT_VERSION 1
+#define SLOW_TO_FREE_BYTES (8 << 20)
+#define MOST_HELD_FILES 32
 
 char *bundle_index_path(const char *prefix, Arena *arena, Status *status) {
     return arena_printf(arena, status, "%s.index", prefix);
@@ -177,7 +179,38 @@ static int bridge_enter(Bridge *bridge, const char *prefix, const char *index_pa
     return result;
 }
 
+/* Freeing a large file can take half as long as writing it, and holds up the syncs that follow. So one that is replaced
+ * is held open until the end, and closed on a thread that nobody waits for. */
+typedef struct Replaced {
+    File files[MOST_HELD_FILES];
+    int count;
+} Replaced;
+
+static void replaced_hold(Replaced *replaced, const char *path) {
+    STATUS(ignored);
+    File *file = &replaced->files[replaced->count];
+    if (replaced->count == MOST_HELD_FILES)
+        return;
+    if (file_open(file, path, &ignored) == 0 && file->size >= SLOW_TO_FREE_BYTES)
+        replaced->count++;
+    else
+        file_close(file);
+}
+
+static void *close_replaced(void *pointer) {
+    g_autofree Replaced *replaced = pointer;
+    for (int i = 0; i < replaced->count; i++)
+        file_close(&replaced->files[i]);
+    return NULL;
+}
+
+static void replaced_clear(Replaced *replaced) {
+    if (replaced->count > 0)
+        g_thread_unref(g_thread_new("flowd-unlink", close_replaced, g_memdup2(replaced, sizeof *replaced)));
+}
+
 int bundle_publish(const char *prefix, BundleContents *contents, Arena *arena, Status *status) {
+    _cleanup_(replaced_clear) Replaced replaced = {0};
     Table table;
     DRAFT(index, status);
     const char *index_path = bundle_index_path(prefix, arena, status);
@@ -197,8 +230,10 @@ int bundle_publish(const char *prefix, BundleContents *contents, Arena *arena, S
     _cleanup_(bridge_clear) Bridge bridge = {g_ptr_array_new()};
     if (file_exists(index_path))
         TRY(bridge_enter(&bridge, prefix, index_path, contents, &table, arena, status));
-    for (int i = 0; i < contents->shards; i++)
+    for (int i = 0; i < contents->shards; i++) {
+        replaced_hold(&replaced, targets[i]);
         TRY(file_rename(contents->data_files[i], targets[i], status));
+    }
     TRY(directory_sync_parent(index_path, status));
     TRY(draft_commit(&index));
     bridge.in_use = false;

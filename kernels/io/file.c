@@ -296,24 +296,29 @@ static int write_pending(Draft *draft) {
 }
 
 int draft_write(Draft *draft, const void *data, size_t size) {
+    draft->file.size += (int64_t)size;
+    if (draft->spool)
+        return spool_write(draft->spool, data, size) < 0 ? fail(draft->pending.status, "write", draft->file.path) : 0;
     if (draft->pending.size + size > SMALL_WRITE)
         TRY(write_pending(draft));
     if (size > SMALL_WRITE)
         TRY(write_all(&draft->file, data, size, draft->pending.status));
     else
         buffer_append(&draft->pending, data, size);
-    draft->file.size += (int64_t)size;
     /* The disk works while we do, which leaves less for the sync. That also reports any error. */
-    if (draft->file.size - draft->flushed >= WRITEBACK_BYTES) {
-        sync_file_range(draft->file.fd, draft->flushed, WRITEBACK_BYTES, SYNC_FILE_RANGE_WRITE);
-        draft->flushed += WRITEBACK_BYTES;
+    int64_t due = (draft->file.size - (int64_t)draft->pending.size - draft->flushed) & -WRITEBACK_BYTES;
+    if (due > 0) {
+        sync_file_range(draft->file.fd, draft->flushed, due, SYNC_FILE_RANGE_WRITE);
+        draft->flushed += due;
     }
     return draft->pending.failed ? -1 : 0;
 }
 
 int draft_sync(Draft *draft) {
     TRY(write_pending(draft));
-    return fsync(draft->file.fd) < 0 ? fail(draft->pending.status, "write", draft->file.path) : 0;
+    if ((draft->spool && spool_flush(draft->spool) < 0) || fsync(draft->file.fd) < 0)
+        return fail(draft->pending.status, "write", draft->file.path);
+    return 0;
 }
 
 int draft_commit(Draft *draft) {
@@ -323,6 +328,7 @@ int draft_commit(Draft *draft) {
 }
 
 void draft_clear(Draft *draft) {
+    spool_free(draft->spool);
     file_close(&draft->file);
     if (draft->temporary)
         file_remove(draft->temporary);

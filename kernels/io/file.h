@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 
+#include "kernels/io/spool.h"
 #include "kernels/strings/buffer.h"
 
 /* Starts as {0}. */
@@ -43,6 +44,7 @@ typedef struct Draft {
     char *temporary;
     Buffer pending;
     int64_t flushed;
+    Spool *spool; /* May be set on one that has just been opened. */
 } Draft;
 
 #define DRAFT(name, status) _cleanup_(draft_clear) Draft name = {.pending = {status}}

@@ -14,6 +14,7 @@
 /* Small enough that the write finds in the cache what the checksum has just read. */
 #define PIECE_BYTES (512 << 10)
 #define FIRST_TENSOR 3
+#define WORTH_A_SPOOL_BYTES (16 << 20)
 
 typedef struct Saving {
     Call *call;
@@ -125,6 +126,10 @@ static int save(Call *call) {
         !(saving.contents.entries = arena_new(&arena, KeyedEntry, 2 * count, call->status)))
         return -1;
     TRY(draft_open(&data, path));
+    size_t bytes = 0;
+    for (int i = FIRST_TENSOR; i < call->n_in; i++)
+        bytes += tensor_bytes(call->in[i]);
+    data.spool = bytes >= WORTH_A_SPOOL_BYTES ? spool_new(data.file.fd) : NULL;
     for (int i = 0; i < count; i++) {
         String *name = tensor_object(call->in[1], i);
         if (save_tensor(&saving, name, tensor_object(call->in[2], i), call->in[FIRST_TENSOR + i]) < 0)
