@@ -70,13 +70,21 @@ static int output_paths(Call *call, const Decoded *decoded) {
     return 0;
 }
 
-/* The first of the greatest. Finding its value first lets the longer pass be vectorised. */
+#define BEST_RUN 32
+
+/* The first of the greatest. Finding its value, then its run and then its place lets the long passes be vectorised. */
 #define DEFINE_BEST(T) \
     static int32_t best_##T(const T *frame, int64_t classes, double *ret_logit) { \
         T top = frame[0]; \
         _Pragma("omp simd reduction(max : top) simdlen(16)") for (int64_t i = 0; i < classes; i++) top = \
             frame[i] > top ? frame[i] : top; \
         int32_t best = 0; \
+        for (int found = 0; best + BEST_RUN <= classes; best += BEST_RUN) { \
+            _Pragma("omp simd reduction(| : found)") for (int i = 0; i < BEST_RUN; i++) found |= \
+                -(frame[best + i] == top); \
+            if (found) \
+                break; \
+        } \
         while (best < classes && frame[best] != top) \
             best++; \
         *ret_logit = top; \

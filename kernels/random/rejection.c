@@ -139,20 +139,27 @@ double draw_binomial(Stream stream, int64_t number, double count, double probabi
     return probability <= 0.5 ? drawn : count - drawn;
 }
 
-static double standard_normal(NormalSampler *normals) {
-    if (!(normals->has_spare = !normals->has_spare))
-        return normals->spare;
-    uint32_t words[4];
-    for (int i = 0; i < (normals->precise ? 4 : 2); i++)
-        words[i] = sampler_word(&normals->sampler);
-    double doubles[2];
-    float floats[2];
-    if (normals->precise)
-        normal_doubles(words, doubles);
-    else
-        normal_floats(words, floats);
-    normals->spare = normals->precise ? doubles[1] : floats[1];
-    return normals->precise ? doubles[0] : floats[0];
+/* Several at once, so that neither the blocks nor the library's functions wait for each other. */
+static void make_normals(NormalSampler *normals) {
+    uint32_t words[2 * NORMALS_AT_ONCE];
+    int blocks = NORMALS_AT_ONCE / (normals->precise ? 2 : 4);
+    ISA_PICK(stream_loops).blocks(normals->sampler.stream, 1, words, blocks);
+    normals->sampler.stream.counter += blocks;
+    float floats[NORMALS_AT_ONCE];
+    for (size_t i = 0; i < NORMALS_AT_ONCE; i += 2)
+        if (normals->precise)
+            normal_doubles(words + 2 * i, normals->ready + i);
+        else
+            normal_floats(words + i, floats + i);
+    for (int i = 0; i < NORMALS_AT_ONCE && !normals->precise; i++)
+        normals->ready[i] = floats[i];
+    normals->left = NORMALS_AT_ONCE;
+}
+
+static inline double standard_normal(NormalSampler *normals) {
+    if (normals->left == 0)
+        make_normals(normals);
+    return normals->ready[--normals->left];
 }
 
 static double standard_uniform(NormalSampler *normals) {

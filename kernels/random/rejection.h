@@ -9,12 +9,14 @@ double draw_poisson(Stream stream, double rate);
 /* `stream` is that of the whole tensor, in which this is value `number`. The parameters are of type `dtype`. */
 double draw_binomial(Stream stream, int64_t number, double count, double probability, DType dtype);
 
+#define NORMALS_AT_ONCE 32
+
 /* Starts as {{stream}, precise}. */
 typedef struct NormalSampler {
     Sampler sampler;
     bool precise; /* Otherwise values have the precision of a float. */
-    bool has_spare;
-    double spare;
+    int left;
+    double ready[NORMALS_AT_ONCE];
 } NormalSampler;
 
 /* A standard normal value in [low, high]. */

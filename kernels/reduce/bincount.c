@@ -1,18 +1,60 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/parallel.h"
 #include "kernels/reduce/fold-segments.h"
 
-static void tally(int64_t *bins, int64_t size, const Tensor *values, int64_t begin, int64_t end, bool binary) {
+/* Counts each of `rows` equal parts of the values in a row of bins. */
+typedef struct Tally {
+    const Tensor *values;
+    int64_t size, rows;
+    bool binary;
+    /* The bins of a tile of values. One from `size` up is dropped. */
+    const int64_t *(*find_bins)(struct Tally *tally, Tile *tile, int64_t begin, int64_t count);
+    double lowest, width; /* These three are a histogram's. */
+    atomic_bool has_nan;
+    int64_t *bins;
+} Tally;
+
+static const int64_t *values_as_bins(Tally *tally, Tile *tile, int64_t begin, int64_t count) {
+    const Tensor *values = tally->values;
+    return elements_as(DT_INT64, tile, values->dtype, elements_at(values->data, values->dtype, begin), count);
+}
+
+static void tally_rows(void *context, int64_t first, int64_t past) {
+    Tally *tally = context;
+    int64_t size = tally->size, total = tally->values->count, length = (total + tally->rows - 1) / tally->rows;
+    bool binary = tally->binary;
     Tile tile;
-    for (int64_t count; begin < end; begin += count) {
-        count = MIN(elements_per_tile(DT_INT64), end - begin);
-        const int64_t *ids =
-            elements_as(DT_INT64, &tile, values->dtype, elements_at(values->data, values->dtype, begin), count);
-        for (int64_t i = 0; i < count; i++)
-            if (ids[i] < size)
-                bins[ids[i]] = binary ? 1 : bins[ids[i]] + 1;
+    for (int64_t row = first; row < past; row++) {
+        int64_t *bins = memset(tally->bins + row * size, 0, size * sizeof *bins);
+        for (int64_t begin = row * length, end = MIN(begin + length, total), count; begin < end; begin += count) {
+            const int64_t *ids =
+                tally->find_bins(tally, &tile, begin, count = MIN(elements_per_tile(DT_INT64), end - begin));
+            for (int64_t i = 0; i < count; i++)
+                if (ids[i] < size)
+                    bins[ids[i]] = binary ? 1 : bins[ids[i]] + 1;
+        }
     }
+}
+
+/* One long row is counted as several, which are then added up. */
+static int tally_into(Call *call, Tally *tally, Tensor *output) {
+    int64_t *bins = tally->bins = fold_buffer(call, output, DT_INT64), size = tally->size;
+    double nanoseconds = (double)tally->values->count;
+    int shares = tally->rows == 1 && size < tally->values->count / 16 ? parallel_threads(nanoseconds) : 1;
+    if (!bins || (shares > 1 && !(tally->bins = call_scratch(call, shares, size * sizeof *bins))))
+        return -1;
+    tally->rows *= shares;
+    parallel_for(tally->rows, nanoseconds / (double)tally->rows + (double)size / 4, tally_rows, tally);
+    for (int64_t bin = 0; shares > 1 && bin < size; bin++) {
+        int64_t sum = 0;
+        for (int share = 0; share < shares; share++)
+            sum += tally->bins[share * size + bin];
+        bins[bin] = tally->binary ? sum > 0 : sum;
+    }
+    fold_store(output, DT_INT64, bins);
+    return 0;
 }
 
 /* Values past the last bin are dropped. */
@@ -29,26 +71,23 @@ static int count_bins(Call *call, bool by_row, bool binary) {
                             SHAPE_TEXT(&weights->shape), SHAPE_TEXT(&values->shape));
 
     int64_t rows = by_row ? values->shape.dims[0] : 1;
-    bool weighted = weights->count > 0 && !binary;
-    DType working = weighted ? elements_working_type(weights->dtype) : DT_INT64;
     Tensor *output = call_output(call, 0, by_row ? SHAPE(rows, size) : SHAPE(size));
-    const int64_t *ids = output && weighted ? read_integers(call, values, "values") : NULL;
+    if (!output || output->count == 0)
+        return output ? 0 : -1;
+    if (weights->count == 0 || binary)
+        return tally_into(call, &(Tally){values, size, rows, binary, values_as_bins}, output);
+
+    DType working = elements_working_type(weights->dtype);
+    const int64_t *ids = read_integers(call, values, "values");
     const void *terms = ids ? fold_input(call, weights, working) : NULL;
-    void *bins = output && (terms || !weighted) ? fold_buffer(call, output, working) : NULL;
+    void *bins = terms ? fold_buffer(call, output, working) : NULL;
     if (!bins)
         return -1;
     memset(bins, 0, output->count * dtype_size(working));
-
-    for (int64_t row = 0; row < rows && size > 0; row++) {
-        int64_t length = values->count / rows;
-        void *out = elements_at(bins, working, row * size);
-        if (weighted)
-            fold_segments(&(SegmentFold){FORMULA_ADD, working, .width = 1, .count = length,
-                                         .targets = ids + row * length, .in = elements_at(terms, working, row * length),
-                                         .out = out, .out_rows = size});
-        else
-            tally(out, size, values, row * length, (row + 1) * length, binary);
-    }
+    for (int64_t row = 0, length = values->count / rows; row < rows; row++)
+        fold_segments(&(SegmentFold){FORMULA_ADD, working, .width = 1, .count = length, .targets = ids + row * length,
+                                     .in = elements_at(terms, working, row * length),
+                                     .out = elements_at(bins, working, row * size), .out_rows = size});
     fold_store(output, working, bins);
     return 0;
 }
@@ -74,6 +113,25 @@ static int dense_bincount_cpu(Call *call) {
 }
 
 /* Values outside the range go to the first or last bin. */
+static const int64_t *place_in_range(Tally *tally, Tile *tile, int64_t begin, int64_t count) {
+    const Tensor *values = tally->values;
+    Tile widened;
+    const double *x =
+        elements_as(DT_DOUBLE, &widened, values->dtype, elements_at(values->data, values->dtype, begin), count);
+    int64_t *bins = (int64_t *)tile;
+    double lowest = tally->lowest, width = tally->width, last = (double)(tally->size - 1);
+    bool has_nan = false;
+    for (int64_t i = 0; i < count; i++) {
+        double place = (x[i] - lowest) / width;
+        place = place > 0 ? place : 0;
+        bins[i] = (int32_t)(place < last ? place : last);
+        has_nan |= isnan(x[i]);
+    }
+    if (has_nan)
+        tally->has_nan = true;
+    return bins;
+}
+
 static int histogram_cpu(Call *call) {
     const Tensor *values = call->in[0];
     int64_t size;
@@ -88,26 +146,10 @@ static int histogram_cpu(Call *call) {
     if (!(range[0] < range[1]))
         return call_invalid(call, "value_range must ascend, but is [%g, %g]", range[0], range[1]);
     Tensor *output = call_output(call, 0, SHAPE(size));
-    int64_t *bins = output ? fold_buffer(call, output, DT_INT64) : NULL;
-    if (!bins)
+    Tally tally = {values, size, 1, false, place_in_range, range[0], range[1] / (double)size - range[0] / (double)size};
+    if (!output || tally_into(call, &tally, output) < 0)
         return -1;
-    memset(bins, 0, size * sizeof *bins);
-    double width = range[1] / (double)size - range[0] / (double)size, last = (double)(size - 1);
-    Tile tile;
-    for (int64_t done = 0, count; done < values->count; done += count) {
-        count = MIN(elements_per_tile(DT_DOUBLE), values->count - done);
-        const double *x =
-            elements_as(DT_DOUBLE, &tile, values->dtype, elements_at(values->data, values->dtype, done), count);
-        for (int64_t i = 0; i < count; i++) {
-            if (isnan(x[i]))
-                return call_invalid(call, "Histogram values must not contain NaN");
-            double place = (x[i] - range[0]) / width;
-            place = place > 0 ? place : 0;
-            bins[(int64_t)(place < last ? place : last)]++;
-        }
-    }
-    fold_store(output, DT_INT64, bins);
-    return 0;
+    return tally.has_nan ? call_invalid(call, "Histogram values must not contain NaN") : 0;
 }
 
 /* clang-format off */

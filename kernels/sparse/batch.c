@@ -39,7 +39,9 @@ int sparse_list_from_inputs(Call *call, bool by_row, Items *list) {
 }
 
 static int read_member(Call *call, const Items *list, int64_t member, Sparse *ret) {
-    Tensor *const *parts = list->at + 3 * member;
+    Tensor *parts[3];
+    for (int i = 0; i < 3; i++)
+        parts[i] = items_in_turn(list, 3 * member + i);
     DType dtype = call->kernel->output_types[1];
     if (parts[0]->dtype != DT_INT64 || parts[2]->dtype != DT_INT64)
         return call_invalid(call, "The indices and shape of SparseTensor[%" PRId64 "] are not int64", member);
@@ -75,7 +77,8 @@ int sparse_list_to_outputs(Call *call, const Items *list, const Shape *batch) {
     if (!indices || !call_output(call, 1, SHAPE(count)))
         return -1;
     char *values = call->out[1]->data;
-    for (Tensor *const *parts = list->at; parts < list->at + list->count; parts += 3) {
+    for (int64_t first = 0; first < list->count; first += 3) {
+        const Tensor *parts[] = {items_in_turn(list, first), items_in_turn(list, first + 1)};
         for (int64_t i = 0; i < parts[1]->count; i++, indices += shape.rank) {
             copy_coordinates(indices, position, batch->rank);
             copy_coordinates(indices + batch->rank, (int64_t *)parts[0]->data + i * rank, rank);

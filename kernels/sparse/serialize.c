@@ -14,8 +14,19 @@ static int wrap(Tensor *out, int64_t index, Tensor *part, Status *status) {
     return string ? 0 : -1;
 }
 
+/* Each stage follows the pointer that the one before has fetched. */
+static void prefetch_wrapped(const Tensor *in, int64_t index) {
+    const Variant *far = tensor_object_in_turn(in, MIN(index + 16, in->count - 1));
+    const Variant *near = tensor_object(in, MIN(index + 8, in->count - 1));
+    if (far)
+        __builtin_prefetch(far->items.at);
+    if (near && near->items.count > 0)
+        __builtin_prefetch(near->items.at[0], 1);
+}
+
 static Tensor *unwrap(const Tensor *in, int64_t index, Status *status) {
     if (in->dtype == DT_VARIANT) {
+        prefetch_wrapped(in, index);
         const Variant *variant = variant_at(in, index, VARIANT_TENSOR, status);
         return variant ? tensor_ref(variant->items.at[0]) : NULL;
     }
@@ -40,7 +51,10 @@ static int serialize_cpu(Call *call) {
     if (!call_output(call, 0, many ? SHAPE(list.count / 3, 3) : SHAPE(3)))
         return -1;
     for (int64_t i = 0; i < list.count; i++)
-        TRY(wrap(call->out[0], i, list.at[i], call->status));
+        if (i >= 3 && items_in_turn(&list, i) == list.at[i - 3]) /* The rows share a shape. */
+            tensor_set_object(call->out[0], i, object_ref(tensor_object(call->out[0], i - 3)));
+        else
+            TRY(wrap(call->out[0], i, list.at[i], call->status));
     return 0;
 }
 

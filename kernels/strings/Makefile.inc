@@ -5,6 +5,7 @@ kernel_sources += \
 	kernels/strings/charset.c kernels/strings/charset.h \
 	kernels/strings/cross.c \
 	kernels/strings/describe.c kernels/strings/describe.h \
+	kernels/strings/fill.c kernels/strings/fill.h \
 	kernels/strings/format.c \
 	kernels/strings/hash-ops.c \
 	kernels/strings/hash.h \

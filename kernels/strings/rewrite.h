@@ -6,7 +6,7 @@
 #include "kernels/strings/span.h"
 
 typedef struct Rewrite {
-    /* Appends to an empty buffer, whose own failures it need not check. */
+    /* Appends to an empty buffer, whose own failures it need not check. It runs as a FillRange does. */
     int (*one)(Call *call, Span text, Buffer *out);
 } Rewrite;
 

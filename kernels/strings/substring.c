@@ -1,7 +1,10 @@
 #include "kernels/array/region.h"
 #include "kernels/math/elementwise.h"
 #include "kernels/parallel.h"
+#include "kernels/strings/fill.h"
 #include "kernels/strings/utf8.h"
+
+#define PART_NANOSECONDS 15
 
 /* The state is whether the unit is a character. */
 static int unit_init(const OpNode *node, void *state, Status *status) {
@@ -49,13 +52,15 @@ static int set_part(Call *call, int64_t index, String *whole, Span part) {
     return 0;
 }
 
-static int strip_cpu(Call *call) {
-    const Tensor *in = call->in[0];
-    if (!call_output(call, 0, &in->shape))
-        return -1;
-    for (int64_t i = 0; i < in->count; i++)
-        TRY(set_part(call, i, tensor_object(in, i), span_strip(tensor_span(in, i))));
+static int strip_range(Call *call, const void *unused, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i++)
+        TRY(set_part(call, i, tensor_object(call->in[0], i), span_strip(tensor_span(call->in[0], i))));
     return 0;
+}
+
+static int strip_cpu(Call *call) {
+    Tensor *out = call_output(call, 0, &call->in[0]->shape);
+    return out ? strings_fill(call, out, out->count, PART_NANOSECONDS, strip_range, NULL) : -1;
 }
 
 /* Moves by `count` characters, back if that is negative. False if the text ends first. */
@@ -103,6 +108,20 @@ static Tensor *expand(Call *call, Tensor *in) {
     return out;
 }
 
+static int substr_range(Call *call, const void *context, int64_t begin, int64_t end) {
+    Tensor *const *in = context;
+    for (int64_t i = begin; i < end; i++) {
+        String *whole = tensor_object_in_turn(in[0], in[0]->shape.rank ? i : 0);
+        Span part = span_of_string(whole);
+        int64_t at = in[1]->shape.rank ? i : 0, position = tensor_index(in[1], at);
+        if (!narrow(&part, position, tensor_index(in[2], at), *(int *)call->state))
+            return call_invalid(call, "pos %" PRId64 " out of range for string '%.*s' at index %" PRId64, position,
+                                SPAN_SHOWN(part), i);
+        TRY(set_part(call, i, whole, part));
+    }
+    return 0;
+}
+
 static int substr_cpu(Call *call) {
     TRY(check_shape(call->in[2], &call->in[1]->shape, "Like pos, len", call->status));
     Shape shape;
@@ -114,16 +133,7 @@ static int substr_cpu(Call *call) {
     for (int i = 0; i < 3; i++)
         if (!(in[i] = expand(call, call->in[i])))
             return -1;
-    for (int64_t i = 0; i < call->out[0]->count; i++) {
-        String *whole = tensor_object_in_turn(in[0], in[0]->shape.rank ? i : 0);
-        Span part = span_of_string(whole);
-        int64_t at = in[1]->shape.rank ? i : 0, position = tensor_index(in[1], at);
-        if (!narrow(&part, position, tensor_index(in[2], at), *(int *)call->state))
-            return call_invalid(call, "pos %" PRId64 " out of range for string '%.*s' at index %" PRId64, position,
-                                SPAN_SHOWN(part), i);
-        TRY(set_part(call, i, whole, part));
-    }
-    return 0;
+    return strings_fill(call, call->out[0], call->out[0]->count, PART_NANOSECONDS, substr_range, in);
 }
 
 OP_TABLE({"StringLength", "input: string -> output: int32", "unit: string = 'BYTE'", OP_STATE(int, unit_init),
