@@ -22,7 +22,8 @@ int64_t shape_count(const Shape *shape, Status *status) {
 
 int shape_append(Shape *shape, int64_t size, Status *status) {
     if (shape->rank == SHAPE_MAX_RANK)
-        return status_invalid(status, "The shape has too many dimensions: a tensor can have at most %d",
+        return status_invalid(status,
+                              "The shape has too many dimensions: a tensor can have at most %d (--max-tensor-rank)",
                               SHAPE_MAX_RANK);
     shape->dims[shape->rank++] = size;
     return 0;

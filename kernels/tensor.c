@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/limits.h"
 #include "common/memory.h"
 #include "kernels/gpu/pool.h"
 #include "kernels/gpu/transfer.h"
@@ -11,15 +12,16 @@
 
 static Tensor *allocate(DType dtype, const Shape *shape, bool with_elements, Status *status) {
     int64_t count = shape->rank == 0 ? 1 : shape_count(shape, status);
-    if (count < 0)
+    if (count < 0 || limit_check(LIMIT_TENSOR_RANK, shape->rank, status) < 0)
         return NULL;
     size_t size = HEADER_SIZE;
-    if (with_elements && count > INT64_MAX / 16) {
-        status_set(status, STATUS_RESOURCE_EXHAUSTED, "Cannot allocate a tensor of shape %s", SHAPE_TEXT(shape));
+    uint64_t bytes = count > INT64_MAX / 16 ? UINT64_MAX : count * dtype_size(dtype);
+    if (limit_check(LIMIT_TENSOR_SIZE, bytes, status) < 0) {
+        status_prefix(status, "Cannot allocate a tensor of shape %s", SHAPE_TEXT(shape));
         return NULL;
     }
     if (with_elements)
-        size += count * dtype_size(dtype);
+        size += bytes;
     Tensor *tensor = memory_alloc(size, status);
     if (!tensor) {
         status_prefix(status, "No memory for a %s tensor of shape %s", dtype_name(dtype), SHAPE_TEXT(shape));
@@ -50,8 +52,7 @@ Tensor *tensor_new_at(Gpu *gpu, DType dtype, const Shape *shape, Status *status)
     Tensor *tensor = allocate(dtype, shape, !gpu, status);
     if (!tensor || !gpu)
         return tensor;
-    /* No card has room for the largest count, so it need not be exact. */
-    if (!(tensor->data = gpu_alloc(gpu, MIN(tensor->count, INT64_MAX / 16) * dtype_size(dtype), status))) {
+    if (!(tensor->data = gpu_alloc(gpu, tensor_bytes(tensor), status))) {
         if (status->code == STATUS_RESOURCE_EXHAUSTED)
             status_prefix(status, "No GPU memory for a %s tensor of shape %s", dtype_name(dtype), SHAPE_TEXT(shape));
         tensor_free(tensor);

@@ -71,6 +71,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics\n");
     if (!g_str_equal(method, MHD_HTTP_METHOD_GET) && !g_str_equal(method, MHD_HTTP_METHOD_HEAD))
         return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
+    memory_allow_reserve(true);
     g_autofree char *text = exposition_render(metrics->exposition, &status);
     memory_trim_thread();
     return text ? respond(connection, MHD_HTTP_OK, text)
