@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/array/region.h"
 #include "kernels/gpu/transfer.h"
 
 static void variable_clear(Resource *resource) {
@@ -115,6 +116,18 @@ static Gpu *place_for(const Call *call, DType dtype) {
     return dtype_in(dtype, TYPES_ON_GPU) ? call->gpu : NULL;
 }
 
+/* Faulting in fresh pages takes most of the time, and threads can do that side by side. */
+static Tensor *copy_on_all_cores(Tensor *value, Status *status) {
+    if (value->gpu || dtype_in(value->dtype, TYPES_OBJECT))
+        return tensor_copy(value, status);
+    Tensor *copy = tensor_new(value->dtype, &value->shape, status);
+    Region all;
+    region_init(&all, value);
+    if (copy)
+        region_pack(copy, &all);
+    return copy;
+}
+
 /* References from the first `n_harmless` inputs of the call force no copy. */
 static Tensor *make_writable(Call *call, Variable *variable, DType dtype, int n_harmless) {
     if (check_value(variable, dtype, call->status) < 0 ||
@@ -126,7 +139,7 @@ static Tensor *make_writable(Call *call, Variable *variable, DType dtype, int n_
         holders += call->in[i] == value;
     if (value->refs == holders && (!value->base || (value->base->refs == 1 && !dtype_in(dtype, TYPES_OBJECT))))
         return value;
-    Tensor *copy = tensor_copy(value, call->status);
+    Tensor *copy = copy_on_all_cores(value, call->status);
     if (copy) {
         tensor_unref(variable->value);
         variable->value = copy;
