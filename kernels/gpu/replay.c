@@ -62,6 +62,8 @@ static int record(Gpu *gpu, uint32_t hash, Replay **ret, Status *status) {
     GpuReplay *recording = gpu->backend->record(gpu->context, commands, gpu->batch.count, &refusal);
     if (refusal.code == STATUS_INTERNAL)
         return status_copy(status, &refusal);
+    if (!recording)
+        gpu->on_refused(gpu->index, refusal.message);
     *oldest = (Replay){recording, g_bytes_new(gpu->batch.commands, gpu->batch.size), hash};
     *ret = oldest;
     return 0;
