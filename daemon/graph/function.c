@@ -81,6 +81,9 @@ static int add_node(Inliner *inliner, size_t position, const CallChain *chain) {
         return status_invalid(inliner->status, "The name '%s' is not unique", def->name);
     STATUS(reported_when_a_step_needs_it);
     node_bind(graph, node, &reported_when_a_step_needs_it);
+    if (node->role == ROLE_ARG || node->role == ROLE_RETVAL) /* It would pass for one of the plan's own. */
+        return status_invalid(inliner->status, "A function cannot have the node '%s', which is an %s", def->name,
+                              def->op);
     if (node->role == ROLE_ENTER && renames) { /* Each copy of a loop needs a frame of its own. */
         g_autofree char *frame = attr_string(&node->def, "frame_name");
         const char *unique = graph_printf(graph, "%s/%s", inliner->prefix, frame);
