@@ -8,7 +8,8 @@
 #include "common/memory.h"
 
 #define FIRST_BLOCK 4096
-#define LARGEST_BLOCK (1 << 20)
+/* Enough for huge pages, which a large graph needs: its passes would miss the TLB at every edge. */
+#define LARGEST_BLOCK (4 << 20)
 
 struct ArenaBlock {
     ArenaBlock *next;

@@ -14,10 +14,12 @@
 #define N_CLASSES ((LARGEST_LOG2 - SMALLEST_LOG2) * CLASSES_PER_DOUBLING + 1)
 #define N_THREAD_CLASSES (4 * CLASSES_PER_DOUBLING + 1) /* Up to 4 KiB. */
 #define THREAD_CACHE_BYTES (1 << 20)
+/* Small blocks pass between a thread and the others in bundles, or thousands of them would queue for the lock. */
+#define BUNDLE_BLOCKS 32
 #define HUGE_PAGE (2 << 20)
 #define SHARED_CACHE_SLACK (64 << 20)
 #define RESERVE_BYTES (16 << 20)
-#define LARGEST_FROM_RESERVE (1 << 20)
+#define LARGEST_FROM_RESERVE (4 << 20) /* An arena's largest block. */
 #define MEASURE_EVERY_US 10000
 #define SQUEEZE_EVERY_US 100000
 #define ROOM_STEPS 128
@@ -43,6 +45,7 @@
 
 typedef struct FreeBlock {
     struct FreeBlock *next;
+    struct FreeBlock *next_bundle; /* In the first of a bundle. */
 } FreeBlock;
 
 /* Each piece follows a pointer to its slab. */
@@ -64,12 +67,14 @@ static struct {
 static struct {
     GMutex lock;
     FreeBlock *blocks[N_CLASSES];
+    FreeBlock *_Atomic bundles[N_THREAD_CLASSES];
     atomic_size_t bytes;
     size_t peak_used;
 } shared;
 
 static _Thread_local struct {
     FreeBlock *blocks[N_THREAD_CLASSES];
+    unsigned counts[N_THREAD_CLASSES];
     size_t bytes, cap;
     bool may_use_reserve;
     Slab *slab;
@@ -92,8 +97,8 @@ static size_t class_size(unsigned size_class) {
 
 static void *pop(FreeBlock **list) {
     FreeBlock *block = *list;
-    if (block)
-        *list = block->next;
+    if (block) /* A long list has left the cache, and each link would be a wait. */
+        __builtin_prefetch(*list = block->next, 1);
     return block;
 }
 
@@ -158,10 +163,24 @@ static bool may_keep(size_t bytes) {
     return used + process.rest + 2 * bytes <= limit;
 }
 
+static void free_list(FreeBlock *list, unsigned size_class) {
+    for (void *block; (block = pop(&list));)
+        system_free(block, class_size(size_class));
+}
+
+static FreeBlock *pop_bundle(unsigned size_class) {
+    FreeBlock *bundle = shared.bundles[size_class];
+    if (bundle)
+        shared.bundles[size_class] = bundle->next_bundle;
+    return bundle;
+}
+
 static void empty_shared_cache(void) {
+    for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++)
+        for (FreeBlock *bundle; (bundle = pop_bundle(size_class));)
+            free_list(bundle, size_class);
     for (unsigned size_class = 0; size_class < N_CLASSES; size_class++)
-        for (void *block; (block = pop(&shared.blocks[size_class]));)
-            system_free(block, class_size(size_class));
+        free_list(g_steal_pointer(&shared.blocks[size_class]), size_class);
     shared.bytes = 0;
 }
 
@@ -208,13 +227,49 @@ static void *refuse(size_t size, Status *status) {
     return NULL;
 }
 
+/* For a thread that has no block of the class. */
+static bool take_bundle(unsigned size_class) {
+    size_t bytes = BUNDLE_BLOCKS * class_size(size_class);
+    if (!shared.bundles[size_class] || !may_keep(bytes))
+        return false;
+    LOCKED(&shared.lock);
+    if (!(own.blocks[size_class] = pop_bundle(size_class)))
+        return false;
+    own.counts[size_class] = BUNDLE_BLOCKS;
+    own.bytes += bytes;
+    shared.bytes -= bytes;
+    size_t now_used = used += bytes;
+    shared.peak_used = MAX(shared.peak_used, now_used);
+    return true;
+}
+
+static void give_bundle(unsigned size_class) {
+    size_t bytes = BUNDLE_BLOCKS * class_size(size_class);
+    FreeBlock *bundle = own.blocks[size_class], *last = bundle;
+    for (int i = 1; i < BUNDLE_BLOCKS; i++)
+        last = last->next;
+    own.blocks[size_class] = g_steal_pointer(&last->next);
+    own.counts[size_class] -= BUNDLE_BLOCKS;
+    own.bytes -= bytes;
+    used -= bytes;
+    if (!may_keep(shared.bytes + bytes)) {
+        free_list(bundle, size_class);
+        return;
+    }
+    LOCKED(&shared.lock);
+    shared.bytes += bytes;
+    bundle->next_bundle = shared.bundles[size_class];
+    shared.bundles[size_class] = bundle;
+}
+
 void *memory_alloc(size_t size, Status *status) {
     if (G_UNLIKELY(size > (size_t)1 << LARGEST_LOG2))
         return refuse(size, status);
     unsigned size_class = class_of(size);
     size_t bytes = class_size(size_class);
-    if (size_class < N_THREAD_CLASSES && own.blocks[size_class]) {
+    if (size_class < N_THREAD_CLASSES && (own.blocks[size_class] || take_bundle(size_class))) {
         own.bytes -= bytes;
+        own.counts[size_class]--;
         return pop(&own.blocks[size_class]);
     }
     if (bytes > limit || (own.cap && size > own.cap))
@@ -239,9 +294,11 @@ void memory_free(void *block, size_t size) {
         return;
     unsigned size_class = class_of(size);
     size_t bytes = class_size(size_class);
-    if (REUSE_BLOCKS && size_class < N_THREAD_CLASSES && own.bytes < THREAD_CACHE_BYTES) {
+    if (REUSE_BLOCKS && size_class < N_THREAD_CLASSES) {
         own.bytes += bytes;
         push(&own.blocks[size_class], block);
+        if (++own.counts[size_class] >= BUNDLE_BLOCKS && own.bytes > THREAD_CACHE_BYTES)
+            give_bundle(size_class);
         return;
     }
     used -= bytes;
@@ -289,6 +346,10 @@ void *memory_alloc_piece(size_t size, Status *status) {
             return NULL;
         atomic_init(&own.slab->claimed_bytes, SLAB_BYTES);
         own.slab_left = SLAB_BYTES - sizeof(Slab);
+        /* Slabs lie anywhere, so the processor cannot guess the next. */
+        const char *next = (const char *)own.blocks[class_of(SLAB_BYTES)];
+        for (int offset = 0; next && offset < SLAB_BYTES; offset += MEMORY_ALIGNMENT)
+            __builtin_prefetch(next + offset, 1);
     }
     Slab **header = (Slab **)((char *)own.slab + SLAB_BYTES - own.slab_left);
     own.slab_left -= piece_bytes(size);
@@ -316,9 +377,10 @@ void memory_free_piece(void *piece, size_t size) {
 void memory_trim_thread(void) {
     start_emptying(NULL);
     retire_slab();
-    for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++)
-        for (void *block; (block = pop(&own.blocks[size_class]));)
-            system_free(block, class_size(size_class));
+    for (unsigned size_class = 0; size_class < N_THREAD_CLASSES; size_class++) {
+        free_list(g_steal_pointer(&own.blocks[size_class]), size_class);
+        own.counts[size_class] = 0;
+    }
     used -= own.bytes;
     own.bytes = 0;
 }
