@@ -57,7 +57,12 @@ static void bilinear_line(const Resize *resize, int64_t image, int64_t y) {
     Sample row = resize->rows[y];
     float *top = line_of(resize->original, image, row.low), *bottom = line_of(resize->original, image, row.high);
     float *pixel = line_of(resize->resized, image, y);
-    for (int64_t x = 0; x < width; x++, pixel += channels) {
+    int64_t x = 0, last_column = resize->original->shape.dims[WIDTH] - 1;
+    /* Three channels are cheaper as a vector of four. The next pixel overwrites the extra one. */
+    if (channels == 3 && !resize->kind.gradient && resize->original->dtype == DT_FLOAT)
+        for (const Sample *at = resize->columns; x + 1 < width && at->high < last_column; x++, at++, pixel += 3)
+            interpolate_pixel(pixel, 4, top, bottom, row.fraction, at->low * 3L, at->high * 3L, at->fraction, false);
+    for (; x < width; x++, pixel += channels) {
         Sample column = resize->columns[x];
         int64_t left = column.low * channels, right = column.high * channels;
         if (resize->kind.gradient) {
