@@ -73,7 +73,7 @@ static bool suits_nccl(const DeviceGroup *group) {
             return false;
         g_hash_table_add(processes, &member->incarnation);
     }
-    return group->generation && group->size > 1 && g_hash_table_size(processes) == (size_t)group->n_tasks;
+    return group->generation && g_hash_table_size(processes) == (size_t)group->n_tasks;
 }
 
 int device_group_finish(DeviceGroup *group, Status *status) {

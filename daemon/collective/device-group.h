@@ -28,7 +28,7 @@ typedef struct DeviceGroup {
     uint64_t generation;
     char *device_type;
     int size, n_tasks;
-    bool suits_nccl; /* It has a generation, and each of its several members has a card of its own. */
+    bool suits_nccl; /* It has a generation, and each member has a card of its own. */
     Member *members;
     int *task_starts; /* The first rank of each task, and then `size`. */
 } DeviceGroup;
