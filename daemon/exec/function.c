@@ -4,6 +4,7 @@
 
 #include "daemon/exec/library.h"
 #include "daemon/exec/step.h"
+#include "daemon/graph/boundary.h"
 #include "daemon/rpc/message.h"
 #include "kernels/function.h"
 
@@ -68,22 +69,14 @@ static Plan *plan_on_device(Graph *graph, const char *name, Status *status) {
 static int add_body(Graph *graph, const Function *function, Status *status) {
     const OpNode *bound = &function->bound;
     Node *caller = graph_add_unbound(graph, &(OpNode){bound->name, "NoOp"});
-    Edge *inputs = arena_new(&graph->arena, Edge, bound->n_inputs, status);
+    Edge *inputs = graph_add_arguments(graph, caller, bound->input_types, bound->n_inputs, status);
     if (!inputs)
         return -1;
-    for (int i = 0; i < bound->n_inputs; i++)
-        inputs[i].node = graph_add(graph, caller, graph_printf(graph, "argument_%d", i), "_Arg",
-                                   ATTRS(ATTR_TYPE("T", bound->input_types[i]), ATTR_INT("index", i)));
     CallSite site = {caller, "", function->named, inputs, bound->n_inputs, bound->input_types, NULL, bound->n_outputs};
     Body body;
     TRY(function_inline(graph, &site, &body, status));
-    for (int i = 0; i < bound->n_outputs; i++) {
-        Node *result = graph_add(graph, caller, graph_printf(graph, "result_%d", i), "_Retval",
-                                 ATTRS(ATTR_TYPE("T", bound->output_types[i]), ATTR_INT("index", i)));
-        node_add_edge(graph, result, body.outputs[i]);
-        if (result)
-            result->is_root = true;
-    }
+    if (!graph_add_results(graph, caller, body.outputs, bound->output_types, bound->n_outputs, status))
+        return -1;
     if (body.effects)
         body.effects->is_root = true;
     return 0;
