@@ -19,7 +19,7 @@ static void run_destroy(Object *object) {
     drop_results(run);
     g_free(run->results);
     status_clear(&run->failure);
-    object_unref(run->remote);
+    object_unref(run->parts.remote);
     object_unref(run->inbox);
     object_unref(run->step);
     object_unref(run->rendezvous);
@@ -32,7 +32,7 @@ static void clean_up_remote(Run *run, bool succeeded) {
     CleanupGraphRequest request = CLEANUP_GRAPH_REQUEST__INIT;
     request.step_id = run->id;
     for (int i = 0; i < run->program->n_remote; i++)
-        if (!succeeded || !((RunGraphResponse *)fanout_response(run->remote, i))->cleans_up_unasked)
+        if (!succeeded || !((RunGraphResponse *)fanout_response(run->parts.remote, i))->cleans_up_unasked)
             peer_notify(run->program->remote[i].peer, WORKER_METHOD("CleanupGraph"), &request);
 }
 
@@ -49,7 +49,7 @@ static void count_and_unlist(Run *run, const Status *outcome) {
     run->program->n_runs++;
     run->program->total_microseconds += now - run->started_at;
     StepView view = run_view(run);
-    view.remote = run->remote;
+    view.remote = run->parts.remote;
     view.n_remote = run->program->n_remote;
     step_view_ended(&view, now - run->started_at, outcome);
     LOCKED(&session->lock);
@@ -76,7 +76,7 @@ static void end_everywhere_first(Run *run, void *owner, const Status *status) {
     run->owner = owner;
     status_copy(&run->failure, status);
     collectives_drop_abandoned(run->scope.collectives, status);
-    fanout_cancel(run->remote);
+    fanout_cancel(run->parts.remote);
     step_table_close(run->session->task->steps, run->id, status);
     inbox_close(run->inbox);
 
@@ -91,12 +91,8 @@ static void end_everywhere_first(Run *run, void *owner, const Status *status) {
 }
 
 static void end(Run *listed, const Status *status) {
-    {
-        LOCKED(&listed->lock);
-        if (listed->over)
-            return;
-        listed->over = true;
-    }
+    if (!parts_claim_end(&listed->parts))
+        return;
     _unref_ Run *run = listed; /* The session's reference. */
     _unref_ void *owner = run->owner;
     timer_cancel(run->timer);
@@ -116,14 +112,14 @@ static void end(Run *listed, const Status *status) {
     run->ended(owner, run, status);
 
     if (status->code)
-        fanout_cancel(run->remote);
+        fanout_cancel(run->parts.remote);
     else
         drop_results(run); /* Or the next update of a fetched variable would have to copy it. */
     if (run->rendezvous)
         step_table_close(run->session->task->steps, run->id,
                          status->code ? status : &(Status){STATUS_ABORTED, "The step has ended"});
     inbox_close(run->inbox);
-    if (run->remote && run->rendezvous)
+    if (run->parts.remote && run->rendezvous)
         clean_up_remote(run, !status->code);
 }
 
@@ -144,7 +140,7 @@ static gboolean on_timeout(void *run) {
 }
 
 static void part_ended(Run *run, const Status *status) {
-    if (status->code || --run->unfinished == 0)
+    if (parts_finish_one(&run->parts, status))
         end(run, status);
 }
 
@@ -176,19 +172,6 @@ static void on_remote_done(void *run, Fanout *fanout, const Status *status) {
     part_ended(run, status);
 }
 
-/* Starts the calls, unless the run is already over. */
-static void start_remote(Run *run, Fanout *fanout) {
-    _unref_ Fanout *previous = NULL;
-    {
-        LOCKED(&run->lock);
-        if (run->over)
-            return;
-        previous = run->remote;
-        run->remote = object_ref(fanout);
-    }
-    fanout_start(fanout);
-}
-
 static void start_parts(Run *run) {
     const Program *program = run->program;
     if (program->n_remote > 0) {
@@ -208,7 +191,7 @@ static void start_parts(Run *run) {
                        &(PeerRequest){WORKER_METHOD("RunGraph"), &request, NULL, &run_graph_response__descriptor,
                                       .in_every_step = true});
         }
-        start_remote(run, fanout);
+        parts_start_remote(&run->parts, fanout);
     }
     if (run->step)
         step_start(run->step);
@@ -233,8 +216,8 @@ static int take_step_id(Run *run, Status *status) {
     LOCKED(&choosing);
     int64_t id = run->program->has_stock_member ? run->scope.step_id : task_random_step_id();
     _unref_ void *holder = step_table_owner(run->session->task->steps, id);
-    LOCKED(&run->lock);
-    if (holder || run->over)
+    LOCKED(&run->parts.lock);
+    if (holder || run->parts.over)
         return status_set(status, STATUS_FAILED_PRECONDITION,
                           "Steps that run collectives on a stock task cannot overlap");
     run->id = id;
@@ -287,7 +270,7 @@ static void find_collective_id(Run *run) {
     fanout_add(fanout, peer,
                &(PeerRequest){WORKER_METHOD("GetStepSequence"), &request, NULL, &get_step_sequence_response__descriptor,
                               peers_timeout_ms(run->session->task->peers), .waits_for_peer = true});
-    start_remote(run, fanout);
+    parts_start_remote(&run->parts, fanout);
 }
 
 static void start_registered(Run *run) {
@@ -309,8 +292,8 @@ static void on_registered(void *owner, Fanout *fanout, const Status *status) {
 
 void run_start(Run *run) {
     if (run->timeout_ms) {
-        LOCKED(&run->lock);
-        if (!run->over)
+        LOCKED(&run->parts.lock);
+        if (!run->parts.over)
             run->timer = timer_new(run->timeout_ms, on_timeout, object_ref(run), object_unref);
     }
     if (program_is_registered(run->program)) {
@@ -319,7 +302,7 @@ void run_start(Run *run) {
     }
     _unref_ Fanout *fanout = fanout_new(&(FanoutOptions){run, on_registered});
     program_ask_to_register(run->program, !run->session->options.unoptimized, fanout);
-    start_remote(run, fanout);
+    parts_start_remote(&run->parts, fanout);
 }
 
 /* Stock clients turn their own time-out into the call's deadline, but know nothing of the server's default. */
@@ -359,7 +342,7 @@ Run *run_new(Session *session, Program *program, const RunSetup *setup, Status *
         .trace = setup->options && setup->options->trace_level > 0,
         .wants_graphs = setup->options && setup->options->output_partition_graphs,
         .ended = setup->ended,
-        .unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
+        .parts.unfinished = (program->plan != NULL) + (program->n_remote > 0) + program->spec.partial,
     };
     StepOptions options = {session->containers, .deadline = choose_deadline(run, setup),
                            .trace = run->trace || step_watch != WATCH_NOTHING, .owner = run, .done = on_step_done};
@@ -440,9 +423,9 @@ int run_metadata(Run *run, Arena *arena, RunMetadata **ret, Status *status) {
             return -1;
     }
     TRY(add_part_metadata(metadata, stats, &graph, graph != NULL, arena, status));
-    TRY(arena_adopt(arena, object_ref(run->remote), object_unref, status));
+    TRY(arena_adopt(arena, object_ref(run->parts.remote), object_unref, status));
     for (int i = 0; i < run->program->n_remote; i++) {
-        const RunGraphResponse *part = fanout_response(run->remote, i);
+        const RunGraphResponse *part = fanout_response(run->parts.remote, i);
         TRY(add_part_metadata(metadata, part->step_stats, part->partition_graph, part->n_partition_graph, arena,
                               status));
     }

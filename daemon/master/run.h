@@ -6,6 +6,7 @@
 #include "daemon/exec/step.h"
 #include "daemon/master/program.h"
 #include "daemon/task/inbox.h"
+#include "daemon/task/parts.h"
 #include "daemon/task/step-view.h"
 
 typedef struct Run Run;
@@ -34,13 +35,9 @@ struct Run {
     bool trace, wants_graphs;
     void *owner;
     void (*ended)(void *owner, Run *run, const Status *status);
-    atomic_int unfinished;
+    Parts parts;
     LIST_ENTRY(Run) link; /* Under the session's lock. */
-
-    GMutex lock;
-    atomic_bool over;
-    Fanout *remote;
-    GSource *timer;
+    GSource *timer;       /* Set under the lock of `parts`. */
 };
 
 /* The caller feeds the run, then starts it. A run that has been made always ends. */

@@ -56,7 +56,7 @@ static void start(Run *run, RpcCall *call, const Status *feeding) {
     if (watch_first)
         rpc_on_cancel(call, run_cancel, run);
     run_start(run);
-    if (run->over && run->program->n_remote == 0)
+    if (run->parts.over && run->program->n_remote == 0)
         rpc_loop_expect_more();
     if (!watch_first)
         rpc_on_cancel(call, run_cancel, run);
