@@ -76,12 +76,25 @@ static _Thread_local struct {
     FreeBlock *blocks[N_THREAD_CLASSES];
     unsigned counts[N_THREAD_CLASSES];
     size_t bytes, cap;
-    bool may_use_reserve;
+    bool may_use_reserve, trims_at_exit;
     Slab *slab;
     size_t slab_left;
     Slab *emptying; /* Pieces mostly go in the order they came, so a slab hears of several at once. */
     size_t emptied;
 } own;
+
+static void trim_at_exit(void *unused) {
+    memory_trim_thread();
+    own.trims_at_exit = false;
+}
+
+/* Any thread may come to keep something, even one of gRPC's, and those come and go. */
+static void remember_to_trim(void) {
+    static GPrivate key = G_PRIVATE_INIT(trim_at_exit);
+    if (G_UNLIKELY(!own.trims_at_exit))
+        g_private_set(&key, &key);
+    own.trims_at_exit = true;
+}
 
 static unsigned class_of(size_t size) {
     if (size <= 1 << SMALLEST_LOG2)
@@ -236,6 +249,7 @@ static bool take_bundle(unsigned size_class) {
     if (!(own.blocks[size_class] = pop_bundle(size_class)))
         return false;
     own.counts[size_class] = BUNDLE_BLOCKS;
+    remember_to_trim();
     own.bytes += bytes;
     shared.bytes -= bytes;
     size_t now_used = used += bytes;
@@ -295,6 +309,7 @@ void memory_free(void *block, size_t size) {
     unsigned size_class = class_of(size);
     size_t bytes = class_size(size_class);
     if (REUSE_BLOCKS && size_class < N_THREAD_CLASSES) {
+        remember_to_trim();
         own.bytes += bytes;
         push(&own.blocks[size_class], block);
         if (++own.counts[size_class] >= BUNDLE_BLOCKS && own.bytes > THREAD_CACHE_BYTES)
@@ -342,6 +357,7 @@ void *memory_alloc_piece(size_t size, Status *status) {
         return memory_alloc(size, status);
     if (own.slab_left < piece_bytes(size)) {
         retire_slab();
+        remember_to_trim();
         if (!(own.slab = memory_alloc(SLAB_BYTES, status)))
             return NULL;
         atomic_init(&own.slab->claimed_bytes, SLAB_BYTES);
@@ -360,6 +376,7 @@ void *memory_alloc_piece(size_t size, Status *status) {
 static void start_emptying(Slab *slab) {
     if (own.emptying)
         slab_release(own.emptying, own.emptied);
+    remember_to_trim();
     own.emptying = slab;
     own.emptied = 0;
 }

@@ -15,6 +15,7 @@
 #define SYSTEM_CONFIG "/etc/flowd/flowd.conf"
 #define SYSTEM_CLUSTER "/etc/flowd/cluster.json"
 #define DEFAULT_PEER_TIMEOUT 60
+#define DEFAULT_CLIENT_TIMEOUT 900
 #define DEFAULT_HEARTBEAT_TIMEOUT 100
 #define DEFAULT_IDLE_TIMEOUT 600
 #define DEFAULT_MEMORY_PERCENT 90
@@ -52,6 +53,8 @@ static const Setting table[] = {
     {"bus", SETTING_FLAG, AT(bus), NULL, "Serve flowctl on the system bus (default: only with --instance)"},
     {"peer-timeout", SETTING_NUMBER, AT(peer_timeout), "SECONDS", "Fail steps that wait on a silent peer (default: 60)",
      1, 1e6},
+    {"client-timeout", SETTING_NUMBER, AT(client_timeout), "SECONDS",
+     "Cancel the calls from a silent host (default: 900)", 1, 1e6},
     {"shared-memory", SETTING_FLAG, AT(shared_memory), NULL,
      "Pass large tensors to flowds on this host through memory (default: yes)"},
     {"collective-leader", SETTING_TEXT, AT(collective_leader), "JOB-INDEX",
@@ -270,6 +273,7 @@ static int combine(Settings *settings, const Sources *sources, Identity *self, S
         .limits = default_limits,
         .idle_timeout = DEFAULT_IDLE_TIMEOUT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,
+        .client_timeout = DEFAULT_CLIENT_TIMEOUT,
         .shared_memory = true,
         .tf32 = true,
         .nccl = true,

@@ -24,7 +24,7 @@ typedef struct Settings {
     char **data_dirs, **listen, **allow;
     int64_t task_id, threads, cpu_devices, memory_limit;
     Limits limits;
-    double peer_timeout, idle_timeout;
+    double peer_timeout, client_timeout, idle_timeout;
     bool shared_memory, tf32, nccl;
     char *gpus, *gpu_module;
     SessionOptions session;

@@ -113,6 +113,12 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	even a health check, for this long. The default is 60. Once the leader has
 	declared that task dead, 2 seconds are enough.
 
+*--client-timeout* _SECONDS_
+	Drop a plaintext connection, and cancel its calls, once the host at its other end
+	has answered nothing for this long. The default is 900. Keep it above the longest
+	network outage that a job should survive: a TensorFlow client that is cut off
+	does not hear of it, and waits until its own time-out.
+
 *--shared-memory*
 	Pass large tensors through shared memory to another flowd that runs on this host
 	as the same user. The two agree on it over their connection, so admission and

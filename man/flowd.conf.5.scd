@@ -52,6 +52,7 @@ A reload applies these:
 These take a restart:
 
 - *bus*
+- *client-timeout*
 - *collective-leader*
 - *coordinated-jobs*
 - *cpu-devices*

@@ -91,12 +91,12 @@ int master_add_session(Master *master, Session *session, Status *status) {
 static void ask_to_delete(const Session *session, Fanout *fanout) {
     SessionRequest request = SESSION_REQUEST__INIT;
     request.session_handle = session->handle;
-    roster_ask_all(
-        session->roster, fanout,
-        &(PeerRequest){WORKER_METHOD("DeleteWorkerSession"), &request, NULL, &empty__descriptor, TEARDOWN_TIMEOUT_MS});
+    roster_ask_all(session->roster, fanout,
+                   &(PeerRequest){WORKER_METHOD("DeleteWorkerSession"), &request, NULL, &empty__descriptor,
+                                  TEARDOWN_TIMEOUT_MS, .is_owed = true});
 }
 
-/* A task that cannot be reached has no session left to delete, or loses it when this master next restarts. */
+/* A task that cannot be reached is told when it is back. */
 static void on_deleted(void *call, Fanout *fanout, const Status *status) {
     if (call)
         rpc_reply_empty(call);

@@ -12,10 +12,21 @@
 /* Clients accept 8 KiB of metadata, and a byte can take three there. */
 #define STATUS_MESSAGE_MAX 2500
 
-static atomic_long n_pending;
+static atomic_long n_pending, n_arrived;
+
+void rpc_call_note_arrival(RpcCall *call) {
+    call->has_arrived = true;
+    n_arrived++;
+}
+
+bool rpc_calls_remain(void) {
+    return n_arrived > 0;
+}
 
 static void call_destroy(Object *object) {
     RpcCall *call = (RpcCall *)object;
+    if (call->has_arrived)
+        n_arrived--;
     if (call->grpc)
         grpc_call_unref(call->grpc);
     grpc_call_details_destroy(&call->details);

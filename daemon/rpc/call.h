@@ -30,7 +30,7 @@ struct RpcCall {
     RpcEvent arrived, received, sent, closed;
     Job job;
     atomic_bool answered;
-    bool sent_ahead, is_counted;
+    bool has_arrived, sent_ahead, is_counted;
     int was_cancelled;
     void (*cancel)(void *owner);
     void *cancel_owner;
@@ -39,3 +39,6 @@ struct RpcCall {
 
 /* For gRPC to fill in. Its one reference goes with the answer. */
 RpcCall *rpc_call_new(const Endpoint *endpoint);
+void rpc_call_note_arrival(RpcCall *call);
+/* Whether any call that has arrived is still in use, as it is until its answer is sent. */
+bool rpc_calls_remain(void);

@@ -23,6 +23,13 @@ SocketAddress ip_socket_address(Ip ip, uint16_t port) {
     return (SocketAddress){.v6 = {AF_INET6, htons(port), 0, ip}};
 }
 
+uint64_t socket_cookie(int fd) {
+    uint64_t cookie = 0;
+    socklen_t size = sizeof cookie;
+    getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+    return cookie;
+}
+
 bool ip_is_loopback(Ip ip) {
     return IN6_IS_ADDR_V4MAPPED(&ip) ? ip.s6_addr[12] == IN_LOOPBACKNET : IN6_IS_ADDR_LOOPBACK(&ip);
 }

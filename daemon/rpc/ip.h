@@ -21,6 +21,8 @@ typedef struct IpRange {
 Ip ip_of(const struct sockaddr *address);
 uint16_t port_of(const SocketAddress *address);
 SocketAddress ip_socket_address(Ip ip, uint16_t port);
+/* No other socket ever has the same, whereas a descriptor is soon used again. 0 for what is no socket. */
+uint64_t socket_cookie(int fd);
 bool ip_is_loopback(Ip ip);
 bool ip_in_list(Ip ip, const GArray *ips);
 char *ip_format(Ip ip);

@@ -15,9 +15,7 @@
 #define RESERVED_DESCRIPTORS 128
 #define ACCEPT_PAUSE_US 100000
 #define CROWD_PAUSE_US 100000
-#define PROBE_AFTER_SECONDS 60
-#define PROBE_EVERY_SECONDS 10
-#define PROBES 6
+#define PROBE_SECONDS_MAX 32767
 
 /* gRPC closes a connection without telling us. A descriptor whose socket cookie has changed was closed. */
 typedef struct OpenSocket {
@@ -33,6 +31,7 @@ typedef struct SocketCount {
 struct Listener {
     Admission *admission;
     RpcServer *server;
+    double silence_seconds;
     GPtrArray *sources;
     /* Callers from other hosts can be slow to judge, and must not hold up local ones. */
     GThreadPool *local_judges, *remote_judges;
@@ -50,23 +49,16 @@ typedef struct Arrival {
     int64_t at;
 } Arrival;
 
-static uint64_t cookie_of(int fd) {
-    uint64_t cookie = 0;
-    socklen_t size = sizeof cookie;
-    getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
-    return cookie;
-}
-
 static bool count_socket(SocketCount *count, int fd) {
     if (count->sockets->len >= count->limit)
         for (guint i = count->sockets->len; i-- > 0;) {
             OpenSocket known = g_array_index(count->sockets, OpenSocket, i);
-            if (cookie_of(known.fd) != known.cookie)
+            if (socket_cookie(known.fd) != known.cookie)
                 g_array_remove_index_fast(count->sockets, i);
         }
     if (count->sockets->len >= count->limit)
         return false;
-    g_array_append_vals(count->sockets, &(OpenSocket){fd, cookie_of(fd)}, 1);
+    g_array_append_vals(count->sockets, &(OpenSocket){fd, socket_cookie(fd)}, 1);
     return true;
 }
 
@@ -74,14 +66,16 @@ static bool has_hung_up(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) > 0;
 }
 
-/* The steps of a client whose host has vanished would wait for ever, and take elements that others should get. The
- * client's kernel answers the probes, so a program that is merely stopped keeps its calls. */
-static void tune(int fd) {
+/* The steps of a client whose host has vanished would wait for hours, and take elements that others should get. The
+ * client's kernel answers the probes, so a program that is merely busy keeps its calls. */
+static void tune(int fd, double silence_seconds) {
+    int idle = (int)CLAMP(silence_seconds / 2, 1, PROBE_SECONDS_MAX);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){PROBE_AFTER_SECONDS}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){PROBE_EVERY_SECONDS}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){PROBES}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){MAX(idle / 10, 1)}, sizeof(int));
+    /* Unlike a count of probes, this also holds while an answer is on its way. */
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){(int)(silence_seconds * 1000)}, sizeof(int));
 }
 
 static void judge(void *item, void *context) {
@@ -90,7 +84,7 @@ static void judge(void *item, void *context) {
     SocketAddress own = {0};
     socklen_t size = sizeof own;
     getsockname(arrival->fd, &own.any, &size);
-    tune(arrival->fd);
+    tune(arrival->fd, listener->silence_seconds);
 
     STATUS(refusal);
     g_autofree char *client = NULL;
@@ -163,10 +157,12 @@ static void source_free(void *source) {
     sd_event_source_disable_unref(source);
 }
 
-Listener *listener_new(sd_event *event, const GArray *fds, Admission *admission, RpcServer *server, Status *status) {
+Listener *listener_new(sd_event *event, const GArray *fds, Admission *admission, RpcServer *server,
+                       double silence_seconds, Status *status) {
     Listener *listener = g_new0(Listener, 1);
     listener->admission = admission;
     listener->server = server;
+    listener->silence_seconds = silence_seconds;
     listener->sources = g_ptr_array_new_with_free_func(source_free);
     listener->local_judges = g_thread_pool_new(judge, listener, JUDGING_THREADS, FALSE, NULL);
     listener->remote_judges = g_thread_pool_new(judge, listener, JUDGING_THREADS, FALSE, NULL);

@@ -19,6 +19,7 @@
 #define DEAD_AFTER_US (2 * G_TIME_SPAN_SECOND)
 #define NOTIFY_TIMEOUT_MS 10000
 #define RETIRED_CHANNEL_MS 1000
+#define OWED_MAX 1024
 /* A stock task may be replaced by a flowd. */
 #define LINK_RETRY_US (60 * G_TIME_SPAN_SECOND)
 #define INLINE_RESPONSE_BYTES (4 << 20)
@@ -45,6 +46,8 @@ struct Peer {
     grpc_channel *channel;
     Link *link; /* On that channel. */
     int64_t link_opened_at;
+    unsigned n_retired_channels;
+    GQueue owed; /* Debt */
     LIST_HEAD(, PeerCall) calls;
     int64_t silent_since;
     bool is_watched, probing;
@@ -52,12 +55,20 @@ struct Peer {
     _Atomic uint64_t stock_incarnation;
 };
 
+/* A request that has not got through. */
+typedef struct Debt {
+    const char *path;
+    grpc_byte_buffer *request;
+} Debt;
+
 struct PeerCall {
     Object object;
     Peer *peer;
     LIST_ENTRY(PeerCall) link;
     const ProtobufCMessageDescriptor *response_type;
     bool waits_for_peer, is_probe;
+    unsigned n_retired_channels; /* When it was made. */
+    Debt *debt;                  /* Set if the request is owed. */
     PeerDone done, part;
     void *context;
     RpcEvent ended;
@@ -113,8 +124,14 @@ static grpc_channel *open_channel(const Tls *tls, const char *address) {
     return channel;
 }
 
+static void debt_free(void *debt) {
+    grpc_byte_buffer_destroy(((Debt *)debt)->request);
+    g_free(debt);
+}
+
 static void peer_destroy(Object *object) {
     Peer *peer = (Peer *)object;
+    g_queue_clear_full(&peer->owed, debt_free);
     link_retire(peer->link);
     if (peer->channel)
         grpc_channel_destroy(peer->channel);
@@ -138,6 +155,7 @@ static void set_trouble(Peer *peer, const char *cause) {
 
 static void call_destroy(Object *object) {
     PeerCall *call = (PeerCall *)object;
+    g_clear_pointer(&call->debt, debt_free);
     grpc_byte_buffer_destroy(call->request);
     grpc_byte_buffer_destroy(call->response);
     grpc_metadata_array_destroy(&call->metadata);
@@ -185,7 +203,8 @@ static void complete(Job *job) {
         g_cond_signal(&peers->drained);
 }
 
-static void note_outcome(PeerCall *call) {
+/* Returns what can now be sent again, if anything. */
+static Debt *note_outcome(PeerCall *call) {
     Peer *peer = call->peer;
     LOCKED(&peer->peers->lock);
     if (call->link.le_prev)
@@ -195,7 +214,13 @@ static void note_outcome(PeerCall *call) {
         call->code != GRPC_STATUS_CANCELLED) {
         peer->silent_since = g_get_monotonic_time();
         set_trouble(peer, NULL);
-    } else if (call->is_probe && call->code == GRPC_STATUS_UNAVAILABLE && !peer->peers->stopping) {
+        return g_queue_pop_head(&peer->owed);
+    }
+    if (call->debt)
+        g_queue_push_tail(&peer->owed, g_steal_pointer(&call->debt));
+    if (peer->owed.length > OWED_MAX)
+        debt_free(g_queue_pop_head(&peer->owed));
+    if (call->is_probe && call->code == GRPC_STATUS_UNAVAILABLE && !peer->peers->stopping) {
         g_autofree char *details = details_of(call);
         g_autofree char *tls_address = tls_peer_address(peer->peers->tls, peer->address);
         g_autofree char *cause =
@@ -204,11 +229,16 @@ static void note_outcome(PeerCall *call) {
                         : NULL;
         set_trouble(peer, cause ?: details);
     }
+    return NULL;
 }
+
+static void pay(Peer *peer, Debt *debt);
 
 static void on_ended(RpcEvent *event, bool ok) {
     PeerCall *call = container_of(event, PeerCall, ended);
-    note_outcome(call);
+    Debt *debt = note_outcome(call);
+    if (debt)
+        pay(call->peer, debt);
     if (message_may_exceed(call->response, INLINE_RESPONSE_BYTES) && workers_on_rpc_thread())
         workers_post(&call->job);
     else
@@ -244,16 +274,27 @@ static bool has_link(Peer *peer) {
     return state == LINK_READY;
 }
 
-/* The lock is held. Calls that are under way keep the link. */
-static grpc_channel *take_channel(Peer *peer) {
+static void cancel_with(PeerCall *call, StatusCode code, const char *reason) {
+    if (call->grpc)
+        grpc_call_cancel_with_status(call->grpc, (grpc_status_code)code, reason, NULL);
+    else
+        link_call_cancel(&call->linked, &(Status){code, (char *)reason});
+}
+
+/* The lock is held. Calls that are under way keep the link. Those that wait for the peer fail, since the old channel
+ * would never connect again, and no probe would show that its connection is dead. */
+static grpc_channel *take_channel(Peer *peer, const char *reason) {
+    PeerCall *call;
+    LIST_FOREACH (call, &peer->calls, link)
+        if (call->waits_for_peer)
+            cancel_with(call, STATUS_UNAVAILABLE, reason);
+    peer->n_retired_channels++;
     link_retire(g_steal_pointer(&peer->link));
     return g_steal_pointer(&peer->channel);
 }
 
-PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) {
-    grpc_byte_buffer *encoded = message_encode(request->message, request->memory, status);
-    if (!encoded)
-        return NULL;
+/* Takes `encoded`. */
+static PeerCall *call_new(Peer *peer, const PeerRequest *request, grpc_byte_buffer *encoded, Status *status) {
     _unref_ PeerCall *call = g_new(PeerCall, 1);
     *call = (PeerCall){{1, call_destroy},
                        object_ref(peer),
@@ -264,6 +305,8 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) 
                        .path = request->path,
                        .linked = {on_link_part, on_link_ended},
                        .request = encoded};
+    if (request->is_owed)
+        call->debt = g_memdup2(&(Debt){request->path, grpc_byte_buffer_copy(encoded)}, sizeof(Debt));
     gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
     if (request->timeout_ms)
         deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(request->timeout_ms, GPR_TIMESPAN));
@@ -274,12 +317,28 @@ PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) 
         return NULL;
     }
     peer->channel = peer->channel ?: open_channel(peer->peers->tls, peer->address);
+    call->n_retired_channels = peer->n_retired_channels;
     if (request->in_every_step && has_link(peer))
         link_call_init(&call->linked, peer->link);
     else
         call->grpc = grpc_channel_create_call(peer->channel, NULL, 0, rpc_loop_queue(),
                                               grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
     return g_steal_pointer(&call);
+}
+
+PeerCall *peer_call_new(Peer *peer, const PeerRequest *request, Status *status) {
+    grpc_byte_buffer *encoded = message_encode(request->message, request->memory, status);
+    return encoded ? call_new(peer, request, encoded, status) : NULL;
+}
+
+/* Takes `debt`. Its answer sends the next. */
+static void pay(Peer *peer, Debt *debt) {
+    STATUS(ignored);
+    PeerRequest request = {debt->path, .timeout_ms = NOTIFY_TIMEOUT_MS, .is_owed = true};
+    _unref_ PeerCall *call = call_new(peer, &request, debt->request, &ignored);
+    g_free(debt);
+    if (call)
+        peer_call_start(call, NULL, NULL);
 }
 
 static gboolean watch(void *context);
@@ -296,6 +355,8 @@ static bool track(PeerCall *call) {
         LIST_INSERT_HEAD(&peers->unwatched_calls, call, link);
         return true;
     }
+    if (call->waits_for_peer && call->n_retired_channels != peer->n_retired_channels)
+        cancel_with(call, STATUS_UNAVAILABLE, "its connection was dropped");
     if (LIST_EMPTY(&peer->calls))
         peer->silent_since = g_get_monotonic_time();
     LIST_INSERT_HEAD(&peer->calls, call, link);
@@ -332,13 +393,6 @@ void peer_call_start(PeerCall *call, PeerDone done, void *context) {
         return;
     call->code = GRPC_STATUS_CANCELLED;
     on_ended(&call->ended, false);
-}
-
-static void cancel_with(PeerCall *call, StatusCode code, const char *reason) {
-    if (call->grpc)
-        grpc_call_cancel_with_status(call->grpc, (grpc_status_code)code, reason, NULL);
-    else
-        link_call_cancel(&call->linked, &(Status){code, (char *)reason});
 }
 
 void peer_call_cancel(PeerCall *call) {
@@ -385,8 +439,8 @@ static void give_up(Peer *peer, int64_t silence, const char *grounds) {
             cancelled_any = true;
         }
     /* TCP may take minutes to notice that this connection is dead. */
-    if (cancelled_any && peer->channel)
-        grpc_channel_destroy(take_channel(peer));
+    if (cancelled_any && peer->channel && grpc_channel_check_connectivity_state(peer->channel, 0) == GRPC_CHANNEL_READY)
+        grpc_channel_destroy(take_channel(peer, reason));
 }
 
 /* The lock is held. */
@@ -467,8 +521,8 @@ void peers_set_tls(Peers *peers, Tls *tls) {
         bool same = g_strcmp0(before, after) == 0 && (!after || tls_identity_equal(&old->identity, &tls->identity));
         /* Not at once, or a call that is made but not yet started would fail. */
         if (peer->channel && !same)
-            g_source_unref(
-                timer_new(RETIRED_CHANNEL_MS, fire_once, take_channel(peer), (GDestroyNotify)grpc_channel_destroy));
+            g_source_unref(timer_new(RETIRED_CHANNEL_MS, fire_once, take_channel(peer, "the TLS settings have changed"),
+                                     (GDestroyNotify)grpc_channel_destroy));
     }
 }
 

@@ -19,7 +19,7 @@ Peers *peers_new(double timeout_seconds);
 bool peers_stop(Peers *peers, int64_t deadline);
 void peers_free(Peers *peers);
 int64_t peers_timeout_ms(const Peers *peers);
-/* For later calls. Those under way finish on their old connections, and those still waiting for one fail. */
+/* For later calls. Those under way finish on their old connections, unless they wait for their peer. */
 void peers_set_tls(Peers *peers, Tls *tls);
 /* A new reference. It connects when first called. */
 Peer *peers_get(Peers *peers, const char *task, const char *address);
@@ -45,8 +45,9 @@ typedef struct PeerRequest {
     MessageMemory *memory; /* Holds the message's large fields. If NULL they are copied. */
     const ProtobufCMessageDescriptor *response_type;
     int64_t timeout_ms;  /* 0 for none. */
-    bool waits_for_peer; /* However long it is down. */
+    bool waits_for_peer; /* However long it is down. It still fails if a connection that it is on is lost. */
     bool in_every_step;  /* So it goes over a link if the peer is a flowd. It must have no timeout. */
+    bool is_owed; /* If it does not get through, it is sent again, for no answer, when the peer is next heard from. */
 } PeerRequest;
 
 /* `response` is NULL on failure, and lives as long as the call. */

@@ -10,11 +10,13 @@
 
 #include "daemon/log.h"
 #include "daemon/rpc/call.h"
+#include "daemon/rpc/ip.h"
 #include "daemon/rpc/quota.h"
 
 #define REFUSED_CONNECTION_MS 5000
 #define CROWD_READ_BYTES 512
 #define HANDSHAKE_MS 10000
+#define DRAIN_POLL_US 200
 
 static grpc_arg for_own[] = {
     RPC_RECEIVE_ARGS, RPC_INTEGER_ARG(GRPC_ARG_ENABLE_CHANNELZ, 0),
@@ -23,6 +25,8 @@ static grpc_arg for_own[] = {
 
 typedef struct Connection {
     char *client, *refusal;
+    int fd; /* gRPC may have closed it. */
+    uint64_t cookie;
 } Connection;
 
 struct RpcServer {
@@ -34,7 +38,7 @@ struct RpcServer {
 
     GMutex lock;
     GCond changed;
-    GHashTable *connections; /* By gRPC's name for the peer. Only for messages. */
+    GHashTable *connections; /* By gRPC's name for the peer. */
     int n_running;
 };
 
@@ -101,6 +105,7 @@ static void on_arrived(RpcEvent *event, bool ok) {
         object_unref(call);
         return;
     }
+    rpc_call_note_arrival(call);
     await_call(call->endpoint);
     const Endpoint *rare = find_rare(call);
     call->endpoint = rare ?: call->endpoint;
@@ -234,6 +239,8 @@ void rpc_server_start(RpcServer *server) {
 }
 
 static void hand_over(RpcServer *server, grpc_server *grpc, int fd, Connection connection) {
+    connection.fd = fd;
+    connection.cookie = socket_cookie(fd);
     g_mutex_lock(&server->lock);
     g_hash_table_insert(server->connections, g_strdup_printf("fd:%d", fd), g_memdup2(&connection, sizeof connection));
     g_mutex_unlock(&server->lock);
@@ -267,16 +274,30 @@ static bool await_stop(RpcServer *server, int64_t deadline) {
     return true;
 }
 
+/* Once it is shut down, gRPC answers a call with CANCELLED, which ends a TensorFlow job. A connection that ends is
+ * UNAVAILABLE, after which the job recovers. */
+static void end_connections(RpcServer *server) {
+    LOCKED(&server->lock);
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, server->connections);
+    for (Connection *connection; g_hash_table_iter_next(&iterator, NULL, (void **)&connection);)
+        if (socket_cookie(connection->fd) == connection->cookie)
+            shutdown(connection->fd, SHUT_WR);
+}
+
+static void shut_down(RpcServer *server, grpc_server *grpc) {
+    grpc_server_shutdown_and_notify(grpc, rpc_loop_queue(), &server->stopped);
+    grpc_server_cancel_all_calls(grpc);
+}
+
 bool rpc_server_stop(RpcServer *server, int64_t deadline) {
-    grpc_server_shutdown_and_notify(server->admitted, rpc_loop_queue(), &server->stopped);
-    grpc_server_shutdown_and_notify(server->refused, rpc_loop_queue(), &server->stopped);
-    grpc_server_shutdown_and_notify(server->own, rpc_loop_queue(), &server->stopped);
-    grpc_server_cancel_all_calls(server->refused);
     /* The first part of the time lets answers that are on their way go out. */
-    if (await_stop(server, (g_get_monotonic_time() + deadline) / 2))
-        return true;
-    grpc_server_cancel_all_calls(server->admitted);
-    grpc_server_cancel_all_calls(server->own);
+    for (int64_t until = (g_get_monotonic_time() + deadline) / 2; rpc_calls_remain() && g_get_monotonic_time() < until;)
+        g_usleep(DRAIN_POLL_US);
+    end_connections(server);
+    shut_down(server, server->admitted);
+    shut_down(server, server->refused);
+    shut_down(server, server->own);
     return await_stop(server, deadline);
 }
 

@@ -157,8 +157,8 @@ int daemon_start(Daemon *daemon, Status *status) {
     TRY(make_event_loop(daemon, status));
     TRY(start_services(daemon, status));
     TRY(join_bus(daemon, status));
-    if (!(daemon->listener =
-              listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server, status)))
+    if (!(daemon->listener = listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server,
+                                          daemon->settings.client_timeout, status)))
         return -1;
     TRY(watchdog_new(daemon->event, daemon->server, &daemon->watchdog, status));
     TRY(status_line_new(daemon->event, &daemon->control, &daemon->status_line, status));

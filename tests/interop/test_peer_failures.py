@@ -4,8 +4,9 @@ import concurrent.futures
 
 import pytest
 import tensorflow.compat.v1 as tf
+import wire
 from clusters import Cluster
-from harness import frozen, wait_until
+from harness import Flowd, frozen, wait_until
 
 PS_NAME = "/job:ps/replica:0/task:0"
 
@@ -115,6 +116,14 @@ def test_a_dead_master_leaves_nothing_waiting(tmp_path):
             assert successor.run(size) == 1
             assert cluster.ps[0].json("status")["worker_sessions"] == 1
         assert isinstance(step.exception(), tf.errors.OpError)
+
+
+def test_a_call_that_meets_a_stopping_task_is_unavailable(tmp_path):
+    """With any other code, a MonitoredSession would not recover."""
+    with Flowd(tmp_path) as server, wire.master(server.address) as master:
+        master("ListDevices")
+        server.process.terminate()
+        assert wait_until(lambda: {master.error("ListDevices")[0]} - {"OK"}) == {"UNAVAILABLE"}
 
 
 def test_proxy_variables_are_ignored(tmp_path, monkeypatch):
