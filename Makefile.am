@@ -8,6 +8,7 @@ AM_LDFLAGS = -Wl,--as-needed
 
 bin_PROGRAMS =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 noinst_LIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
@@ -28,6 +29,7 @@ include units/Makefile.inc
 include docs/Makefile.inc
 include tests/Makefile.inc
 include tests/fuzz/Makefile.inc
+include tests/stress/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc
 include tests/gpu/Makefile.inc

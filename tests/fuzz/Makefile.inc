@@ -8,7 +8,7 @@ check_PROGRAMS += tests/fuzz/test-findings
 tests_fuzz_test_findings_SOURCES = tests/fuzz/test-findings.c $(trial_sources)
 tests_fuzz_test_findings_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
-EXTRA_PROGRAMS = tests/fuzz/fuzzer
+EXTRA_PROGRAMS += tests/fuzz/fuzzer
 tests_fuzz_fuzzer_SOURCES = \
 	ctl/array.c ctl/array-json.c ctl/json.c ctl/npy.c ctl/npy-header.c \
 	tests/fuzz/fuzzer.c \

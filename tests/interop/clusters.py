@@ -44,9 +44,9 @@ class StockProcess:
 class Cluster(contextlib.ExitStack):
     """Cluster(directory, ps=["stock"], worker=["flowd", "flowd"]). A task of kind None is not started."""
 
-    def __init__(self, directory, *flags, **kinds):
+    def __init__(self, directory, *flags, wrapper=(), **kinds):
         super().__init__()
-        self.directory, self.flags = directory, flags
+        self.directory, self.flags, self.wrapper = directory, flags, wrapper
         self.addresses = {job: [f"127.0.0.1:{free_port()}" for _ in tasks] for job, tasks in kinds.items()}
         self.spec = ",".join(f"{job}|{';'.join(tasks)}" for job, tasks in self.addresses.items())
         with contextlib.ExitStack() as on_failure:
@@ -61,7 +61,9 @@ class Cluster(contextlib.ExitStack):
         if kind == "flowd":
             port = int(self.addresses[job][task].split(":")[1])
             return self.enter_context(
-                Flowd(self.directory, *self.flags, cluster=self.spec, job=job, task=task, port=port)
+                Flowd(
+                    self.directory, *self.flags, cluster=self.spec, job=job, task=task, port=port, wrapper=self.wrapper
+                )
             )
         onednn = {"stock-process": "0", "stock-onednn": "1"}[kind]
         return self.enter_context(StockProcess(self.addresses, job, task, TF_ENABLE_ONEDNN_OPTS=onednn))

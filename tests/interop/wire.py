@@ -2,6 +2,12 @@
 
 import grpc
 
+CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 400),
+]
+
 
 def varint(number):
     number &= (1 << 64) - 1
@@ -50,8 +56,8 @@ def parse(message):
 
 
 class Service:
-    def __init__(self, address, name):
-        self.channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    def __init__(self, address, name, *options):
+        self.channel = grpc.insecure_channel(address, [*CHANNEL_OPTIONS, *options])
         self.name = name
 
     def __enter__(self):
