@@ -12,6 +12,7 @@
 
 #define FILTER_SIDE 3
 #define TILE_SIDE 2
+#define CACHE_LINE_FLOATS 16
 /* Below these, the transforms of the images or of the filter cost what the products save. */
 #define MIN_CHANNELS 16
 #define MIN_TILES 128
@@ -19,7 +20,7 @@
 /* Enough rows for an efficient product, and for narrow layers few enough for the second-level cache. */
 #define BLOCK_TILES 48
 /* Keeps the planes out of each other's sets in the cache. */
-#define PLANE_GAP 16
+#define PLANE_GAP CACHE_LINE_FLOATS
 
 /* The pixels that the tiles read or write, and their part in a block of tiles. */
 typedef struct Images {
@@ -34,6 +35,7 @@ typedef struct Images {
 typedef struct Job {
     ConvTensor result;
     Images wide, narrow;
+    EpilogueJob *epilogue;
     int64_t tiles, tiles_down, tiles_across, parts;
     float *filter;
     int64_t filter_size, filter_plane; /* For one tap or point. */
@@ -58,6 +60,12 @@ static inline void transform_tiles(Job *job, WinogradTransform transform, const 
                 *next++ = (uint64_t)y < (uint64_t)images->height && (uint64_t)x < (uint64_t)images->width
                               ? image + y * line + x * images->channels
                               : outside;
+        /* What the tile below adds. The runs are too short for the processor's own prefetcher. */
+        const float *below = image + (top + side) * line + (left + side - TILE_SIDE) * images->channels;
+        for (int64_t c = 0; c < TILE_SIDE * images->channels; c += CACHE_LINE_FLOATS) {
+            __builtin_prefetch(below + c);
+            __builtin_prefetch(below + line + c);
+        }
         if (!ISA_PICK(winograd_loops).of[transform](pixels, points, images->plane, images->channels))
             job->not_finite = true;
         if (++across == job->tiles_across) {
@@ -66,6 +74,12 @@ static inline void transform_tiles(Job *job, WinogradTransform transform, const 
             image += down == 0 ? images->height * line : 0;
         }
     }
+}
+
+/* Where the row of tiles that has `tile` starts. */
+static int64_t first_pixel(const Job *job, const Images *images, int64_t tile) {
+    int64_t row = tile / job->tiles_across;
+    return (row / job->tiles_down * images->height + row % job->tiles_down * TILE_SIDE) * images->width;
 }
 
 static Gemm product(const Job *job, int64_t tiles, float *wide, float *filter, float *narrow) {
@@ -82,7 +96,9 @@ static void run_part(Job *job, int64_t part) {
     float *wide = job->blocks + part * job->block_size, *narrow = wide + WINOGRAD_POINTS * job->wide.plane;
     float *filter = job->filter_points + (for_filter ? part * WINOGRAD_POINTS * job->filter_plane : 0);
     float zeros[MAX_CHANNELS] = {0}, unwanted[MAX_CHANNELS];
-    int64_t begin = job->tiles * part / job->parts, end = job->tiles * (part + 1) / job->parts;
+    int64_t tile_rows = job->tiles / job->tiles_across;
+    int64_t begin = tile_rows * part / job->parts * job->tiles_across,
+            end = tile_rows * (part + 1) / job->parts * job->tiles_across;
     for (int64_t first = begin; first < end && !job->not_finite; first += BLOCK_TILES) {
         int64_t count = MIN(BLOCK_TILES, end - first);
         transform_tiles(job, WINOGRAD_FROM_INPUT, &job->wide, first, count, wide, zeros);
@@ -96,6 +112,9 @@ static void run_part(Job *job, int64_t part) {
         }
         if (!for_filter)
             transform_tiles(job, WINOGRAD_TO_OUTPUT, &job->narrow, first, count, narrow, unwanted);
+        if (job->result == CONV_OUTPUT)
+            epilogue_job_run(job->epilogue, first_pixel(job, &job->narrow, first),
+                             first_pixel(job, &job->narrow, first + count));
     }
 }
 
@@ -155,15 +174,15 @@ static void lay_out(Job *job, const Convolution *convolution) {
     job->filter_plane = job->filter_size + PLANE_GAP;
 }
 
-int convolve_winograd(Call *call, const Convolution *convolution) {
+int convolve_winograd(Call *call, const Convolution *convolution, EpilogueJob *epilogue) {
     if (!is_suitable(convolution))
         return PRIMITIVE_UNAVAILABLE;
-    Job job = {convolution->result, .filter = convolution->data[CONV_FILTER]};
+    Job job = {convolution->result, .epilogue = epilogue, .filter = convolution->data[CONV_FILTER]};
     lay_out(&job, convolution);
     if (job.tiles < MIN_TILES)
         return PRIMITIVE_UNAVAILABLE;
     double nanoseconds = convolution_nanoseconds(&convolution->shape) / 2;
-    job.parts = MIN(parallel_threads(nanoseconds), job.tiles / BLOCK_TILES);
+    job.parts = MIN(parallel_threads(nanoseconds), MIN(job.tiles / BLOCK_TILES, job.tiles / job.tiles_across));
     bool for_filter = job.result == CONV_FILTER;
     if (!(job.blocks = call_scratch(call, job.parts * job.block_size, sizeof(float))) ||
         !(job.filter_points =

@@ -107,14 +107,21 @@ static int work_out_shape(const ConvOp *op, const Shape *input, const Shape *fil
     return 0;
 }
 
-static int convolve_fastest(Call *call, const Convolution *convolution) {
+static int convolve_on_host(Call *call, const Convolution *convolution) {
     const ConvShape *shape = &convolution->shape;
+    _cleanup_(epilogue_job_clear) EpilogueJob epilogue = {0};
+    TRY(epilogue_job_init(&epilogue, &((const ConvOp *)call->state)->epilogue, call));
+    int outcome = convolve_winograd(call, convolution, &epilogue);
+    if (outcome != PRIMITIVE_UNAVAILABLE)
+        return outcome;
     bool channelwise = convolution_is_channelwise(convolution);
-    int outcome = convolve_winograd(call, convolution);
-    if (outcome == PRIMITIVE_UNAVAILABLE && !(channelwise && shape->out_channels > shape->groups))
+    if (!channelwise || shape->out_channels == shape->groups)
         outcome = convolve_onednn(call, convolution);
-    return outcome == PRIMITIVE_UNAVAILABLE ? (channelwise ? convolve_channelwise : convolve_patches)(call, convolution)
-                                            : outcome;
+    if (outcome == PRIMITIVE_UNAVAILABLE && !channelwise)
+        return convolve_patches(call, convolution, &epilogue);
+    TRY(outcome == PRIMITIVE_UNAVAILABLE ? convolve_channelwise(call, convolution) : outcome);
+    epilogue_job_run_all(&epilogue);
+    return 0;
 }
 
 static int convolve(Call *call) {
@@ -145,7 +152,7 @@ static int convolve(Call *call) {
     else if (result->gpu)
         gpu_convolve(shape, convolution.result, tensors);
     else
-        TRY(convolve_fastest(call, &convolution));
+        return convolve_on_host(call, &convolution);
     return epilogue_apply(&op->epilogue, call);
 }
 

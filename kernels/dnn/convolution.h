@@ -1,6 +1,7 @@
 /* One pass of a convolution, and the ways of computing it. No tensor is empty. */
 #pragma once
 
+#include "kernels/dnn/epilogue.h"
 #include "kernels/dnn/window.h"
 
 /* The three tensors of a convolution. A pass computes one of them, or its gradient, from the other two. */
@@ -31,10 +32,21 @@ static inline double convolution_nanoseconds(const ConvShape *shape) {
 
 /* Returns PRIMITIVE_UNAVAILABLE where oneDNN has nothing, or nothing as fast as convolve_patches(). */
 int convolve_onednn(Call *call, const Convolution *convolution);
-/* Returns PRIMITIVE_UNAVAILABLE unless the filter is 3 by 3, the layer large enough and the result finite. */
-int convolve_winograd(Call *call, const Convolution *convolution);
+/* These two also apply the epilogue, which has steps only if they compute the output.
+ * The first returns PRIMITIVE_UNAVAILABLE unless the filter is 3 by 3, the layer large enough and the result finite. */
+int convolve_winograd(Call *call, const Convolution *convolution, EpilogueJob *epilogue);
 /* Handles every case, as matrix products over tiles of unrolled windows. */
-int convolve_patches(Call *call, const Convolution *convolution);
+int convolve_patches(Call *call, const Convolution *convolution, EpilogueJob *epilogue);
+
+/* A row of a window that is so short is copied with a few moves of a fixed size. */
+#define CONV_SHORT_LINE 64
+
+/* As in a network's first layer. */
+static inline bool convolution_has_short_lines(const Convolution *convolution) {
+    const Window *window = &convolution->shape.window;
+    return convolution->shape.groups == 1 && window->axes[2].dilation == 1 && window->axes[0].size == 1 &&
+           window->axes[2].size * window->channels <= CONV_SHORT_LINE / (int64_t)dtype_size(convolution->dtype);
+}
 
 /* Whether it is 2-D, and each of several groups has one input channel. */
 static inline bool convolution_is_channelwise(const Convolution *convolution) {

@@ -88,34 +88,33 @@ void epilogue_clear(Epilogue *epilogue) {
     g_free(epilogue->node_name);
 }
 
-typedef struct Job {
-    const Epilogue *epilogue;
-    Tensor *output;
-    int64_t channels, tile_rows;
-    /* An operand is either one tile that serves them all, or a tensor as large as the output. */
-    const char *operands[EPILOGUE_MAX_STEPS];
-    Tensor *full_size[EPILOGUE_MAX_STEPS];
-} Job;
-
-static void job_clear(Job *job) {
-    for (int i = 0; i < job->epilogue->n_steps; i++)
+void epilogue_job_clear(EpilogueJob *job) {
+    for (int i = 0; i < EPILOGUE_MAX_STEPS; i++)
         tensor_unref(job->full_size[i]);
 }
 
-static void apply_to_tiles(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+void epilogue_job_run(void *context, int64_t begin, int64_t end) {
+    const EpilogueJob *job = context;
     const Tensor *output = job->output;
     FormulaLoop loop = formula_loop(output->dtype);
-    int64_t tile_size = job->tile_rows * job->channels;
-    for (int64_t first = begin * tile_size; first < end * tile_size; first += tile_size) {
-        size_t offset = first * dtype_size(output->dtype);
+    for (int64_t row = begin; row < end; row += job->tile_rows) {
+        size_t offset = row * job->channels * dtype_size(output->dtype);
         char *tile = (char *)output->data + offset;
         for (int i = 0; i < job->epilogue->n_steps; i++) {
             const EpilogueStep *step = &job->epilogue->steps[i];
             const char *operand = step->operand ? job->operands[i] + (job->full_size[i] ? offset : 0) : tile;
-            loop(step->formula, tile, tile, operand, operand, MIN(tile_size, output->count - first), step->parameter);
+            loop(step->formula, tile, tile, operand, operand, MIN(job->tile_rows, end - row) * job->channels,
+                 step->parameter);
         }
     }
+}
+
+void epilogue_job_run_all(EpilogueJob *job) {
+    double nanoseconds = 0;
+    for (int i = 0; i < job->epilogue->n_steps; i++)
+        nanoseconds += formula_nanoseconds(job->epilogue->steps[i].formula, job->output->dtype);
+    if (job->epilogue->n_steps > 0)
+        parallel_for(job->output->count / job->channels, nanoseconds * (double)job->channels, epilogue_job_run, job);
 }
 
 static int check_per_channel(Call *call, const Tensor *vector, int64_t channels) {
@@ -159,7 +158,7 @@ static int check_operand(Call *call, const Epilogue *epilogue, const EpilogueSte
     return check_per_channel(call, operand, shape->dims[shape->rank - 1]);
 }
 
-static int prepare_operand(Call *call, Job *job, int index) {
+static int prepare_operand(Call *call, EpilogueJob *job, int index) {
     const EpilogueStep *step = &job->epilogue->steps[index];
     Tensor *operand = call->in[step->input];
     if (step->operand == OPERAND_SAME_SHAPE || (step->operand == OPERAND_BROADCAST && operand->count != 1)) {
@@ -206,27 +205,37 @@ static void apply_on_gpu(const Epilogue *epilogue, const Call *call) {
     gpu_map(call->gpu, statement->str, operands, count);
 }
 
-int epilogue_apply(const Epilogue *epilogue, Call *call) {
-    Tensor *output = call->out[0];
+static int check_operands(const Epilogue *epilogue, Call *call) {
     for (int i = 0; i < epilogue->n_steps; i++)
         if (epilogue->steps[i].operand && check_operand(call, epilogue, &epilogue->steps[i]) < 0)
             return epilogue->node_name ? status_blame_node(call->status, epilogue->node_name) : -1;
-    if (epilogue->n_steps == 0 || output->count == 0)
-        return 0;
-    if (output->gpu) {
-        apply_on_gpu(epilogue, call);
-        return 0;
-    }
-    _cleanup_(job_clear) Job job = {epilogue, output, output->shape.dims[output->shape.rank - 1]};
-    int64_t rows = output->count / job.channels;
-    job.tile_rows = CLAMP(TILE_BYTES / job.channels / (int64_t)dtype_size(output->dtype), 1, rows);
-    double nanoseconds = 0;
-    for (int i = 0; i < epilogue->n_steps; i++) {
+    return 0;
+}
+
+int epilogue_job_init(EpilogueJob *job, const Epilogue *epilogue, Call *call) {
+    TRY(check_operands(epilogue, call));
+    Tensor *output = call->out[0];
+    int64_t channels = output->shape.dims[output->shape.rank - 1];
+    int64_t tile_rows = CLAMP(TILE_BYTES / channels / (int64_t)dtype_size(output->dtype), 1, output->count / channels);
+    *job = (EpilogueJob){epilogue, output, channels, tile_rows};
+    for (int i = 0; i < epilogue->n_steps; i++)
         if (epilogue->steps[i].operand)
-            TRY(prepare_operand(call, &job, i));
-        nanoseconds += formula_nanoseconds(epilogue->steps[i].formula, output->dtype);
+            TRY(prepare_operand(call, job, i));
+    return 0;
+}
+
+int epilogue_apply(const Epilogue *epilogue, Call *call) {
+    const Tensor *output = call->out[0];
+    if (epilogue->n_steps == 0)
+        return 0;
+    if (output->count == 0 || output->gpu) {
+        TRY(check_operands(epilogue, call));
+        if (output->count > 0)
+            apply_on_gpu(epilogue, call);
+        return 0;
     }
-    parallel_for((rows + job.tile_rows - 1) / job.tile_rows, nanoseconds * (double)(job.tile_rows * job.channels),
-                 apply_to_tiles, &job);
+    _cleanup_(epilogue_job_clear) EpilogueJob job = {0};
+    TRY(epilogue_job_init(&job, epilogue, call));
+    epilogue_job_run_all(&job);
     return 0;
 }

@@ -39,3 +39,20 @@ void epilogue_clear(Epilogue *epilogue);
 void epilogue_add(Epilogue *epilogue, EpilogueStep step);
 /* Changes output 0, which is float or double and has its channels last, in place. */
 int epilogue_apply(const Epilogue *epilogue, Call *call);
+
+/* The same in parts, for a kernel on the host whose threads finish their rows while those are in the cache. */
+typedef struct EpilogueJob {
+    const Epilogue *epilogue;
+    Tensor *output;
+    int64_t channels, tile_rows;
+    /* An operand is either one tile that serves them all, or a tensor as large as the output. */
+    const char *operands[EPILOGUE_MAX_STEPS];
+    Tensor *full_size[EPILOGUE_MAX_STEPS];
+} EpilogueJob;
+
+/* `job` starts zeroed, and output 0 is not empty. */
+int epilogue_job_init(EpilogueJob *job, const Epilogue *epilogue, Call *call);
+void epilogue_job_clear(EpilogueJob *job);
+/* Takes a range of the output's rows. */
+void epilogue_job_run(void *job, int64_t begin, int64_t end);
+void epilogue_job_run_all(EpilogueJob *job);

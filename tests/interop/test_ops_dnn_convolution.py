@@ -241,3 +241,15 @@ def test_winograd_keeps_infinity_and_nan_apart(compare, rng, special):
     x, w, dy = (np.abs(array) + 1 for array in operands(rng, [case], "float32"))
     x[3, 6, 7, 5] = dy[0, 3, 4, 2] = special
     compare(three_passes(PLANAR, [case]), x, w, dy, tolerance=0)
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(1, 1), (3, 2), (5, 1), (24, 1)])
+def test_threads_finish_a_layer_in_parts(compare, rng, channels, stride):
+    """The planner fuses the three ops, and the rows of the images are cut in the middle."""
+
+    def build(x, w, bias):
+        layer = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, w, stride, "SAME"), bias))
+        return layer, tf.gradients(layer, w, layer)
+
+    shapes = [3, 37, 29, channels], [3, 3, channels, 40], [40]
+    compare(build, *(rng.integers(-2, 3, shape).astype("f") for shape in shapes), tolerance=0)
