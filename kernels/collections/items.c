@@ -19,13 +19,13 @@ static int reserve(Items *items, int64_t count, Status *status) {
     size_t needed = sizeof(Block) + count * sizeof(Tensor *), size = items->at ? block_of(items)->size : 0;
     if (needed <= size)
         return 0;
-    Block *block = memory_alloc(MAX(needed, 2 * size), status);
+    Block *block = memory_alloc_piece(MAX(needed, 2 * size), status);
     if (!block)
         return -1;
     block->size = MAX(needed, 2 * size);
     if (items->at) {
         memcpy(block->at, items->at, items->count * sizeof(Tensor *));
-        memory_free(block_of(items), size);
+        memory_free_piece(block_of(items), size);
     }
     items->at = block->at;
     return 0;
@@ -78,9 +78,11 @@ void items_clear(Items *items) {
     freeing = true;
     while ((block = waiting)) {
         waiting = block->next;
-        for (int64_t i = 0; i < block->count; i++)
+        for (int64_t i = 0; i < block->count; i++) {
+            __builtin_prefetch(block->at[MIN(i + 12, block->count - 1)], 1);
             tensor_unref(block->at[i]);
-        memory_free(block, block->size);
+        }
+        memory_free_piece(block, block->size);
     }
     freeing = false;
 }
