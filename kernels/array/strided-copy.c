@@ -65,8 +65,10 @@ static void copy_tile(char *to, const char *from, CopyAxis rows, CopyAxis column
         switch (item) {
         case 1: copy_items(to, from, slow, fast, 1); break;
         case 2: copy_items(to, from, slow, fast, 2); break;
+        case 3: copy_items(to, from, slow, fast, 3); break; /* A pixel, like 12. */
         case 4: copy_items(to, from, slow, fast, 4); break;
         case 8: copy_items(to, from, slow, fast, 8); break;
+        case 12: copy_items(to, from, slow, fast, 12); break;
         case 16: copy_items(to, from, slow, fast, 16); break;
         default: copy_items(to, from, slow, fast, item);
         }
