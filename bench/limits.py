@@ -67,7 +67,8 @@ def count_moved_bytes(needed: set[tf.Operation]) -> int:
         return (tensor.shape.num_elements() or 0) * tensor.dtype.size if tensor.dtype.is_numeric else 0
 
     def task(op: tf.Operation) -> tuple[str, int]:
-        device = tf.DeviceSpec.from_string(op.device)
+        handles = [tensor.op for tensor in op.inputs if tensor.dtype == tf.resource]
+        device = tf.DeviceSpec.from_string((handles[0] if handles else op).device)
         return device.job or "worker", device.task or 0
 
     crossing = {(tensor, task(op)) for op in needed for tensor in op.inputs if task(tensor.op) != task(op)}
