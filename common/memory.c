@@ -252,7 +252,7 @@ static bool take_bundle(unsigned size_class) {
     remember_to_trim();
     own.bytes += bytes;
     shared.bytes -= bytes;
-    size_t now_used = used += bytes;
+    size_t now_used = atomic_fetch_add(&used, bytes) + bytes;
     shared.peak_used = MAX(shared.peak_used, now_used);
     return true;
 }
