@@ -22,8 +22,16 @@ from tests.gpu.scenarios import ALL, write_scenarios
 
 SOURCE = pathlib.Path(__file__).parents[2]
 PROGRAMS = ["flowd", "flowctl", "flowd-cuda.so"]
-SCRIPTS = ["bench/gpu/*.py", "examples/local_cluster.py", "tests/gpu/case.py", "tests/gpu/run.py"]
+SCRIPTS = [
+    "bench/gpu/*.py",
+    "examples/local_cluster.py",
+    "tests/gpu/case.py",
+    "tests/gpu/groups.py",
+    "tests/gpu/run.py",
+]
 OP_TESTS = ["array*", "collections", "dnn_*", "math", "nn", "random", "reduce", "train"]
+# cuDNN promises neither the exactness of flowd's Winograd convolution, nor a maximum of nothing but NaN and -inf.
+BEYOND_CUDNN = "winograd or max_pool_special_cases"
 # The other host has these: NVIDIA's, and those that must match its loader and its driver.
 NOT_PACKED = re.compile(r"lib(cu(dart|dnn|blas)|nv|nccl|(c|m|mvec|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so)")
 MOST_BYTES = 64_000_000
@@ -32,8 +40,7 @@ MOST_BYTES = 64_000_000
 def record_cases(directory):
     directory.mkdir(parents=True)
     tests = [str(path) for name in OP_TESTS for path in sorted(SOURCE.glob(f"tests/interop/test_ops_{name}.py"))]
-    # The tests of flowd's own Winograd convolution ask more than cuDNN promises.
-    if pytest.main(["--quiet", "-k", "not winograd", *tests], plugins=[OpRecorder(directory)]) != 0:
+    if pytest.main(["--quiet", "-k", f"not ({BEYOND_CUDNN})", *tests], plugins=[OpRecorder(directory)]) != 0:
         sys.exit("The op tests fail on the CPU")
     write_scenarios(directory, ALL)
 

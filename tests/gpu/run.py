@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import fnmatch
 import pathlib
 import sys
 
@@ -10,6 +11,7 @@ import numpy as np
 from bench.gpu.task import MODULE, Session, ask, flowd_task, gpus_of
 from examples.local_cluster import BUILD, ClusterError, exit_on_signals
 from tests.gpu.case import Case, difference
+from tests.gpu.groups import GROUPS, check_group
 
 TF32_TOLERANCE = 2e-2
 SHOWN = 5
@@ -100,10 +102,12 @@ def check_long_tensor(gpu, probes):
 
 
 class Report:
-    def __init__(self):
-        self.passed, self.failed = 0, []
+    def __init__(self, pattern):
+        self.pattern, self.passed, self.failed = pattern, 0, []
 
     def check(self, name, function, *arguments):
+        if not fnmatch.fnmatchcase(name, self.pattern):
+            return
         try:
             function(*arguments)
             self.passed += 1
@@ -129,7 +133,7 @@ class Restarting(contextlib.ExitStack):
 
 
 def check_all(directory, module, pattern="*"):
-    report, flags = Report(), ["--gpus=all", f"--gpu-module={module}"]
+    report, flags = Report(pattern), ["--gpus=all", f"--gpu-module={module}"]
     # Two tasks share the cards throughout.
     with Restarting(*flags, "--tf32=no") as exact, Restarting(*flags) as default, flowd_task("--soft-placement") as cpu:
         gpus = gpus_of(exact())
@@ -143,7 +147,13 @@ def check_all(directory, module, pattern="*"):
         else:
             print("Skipped a tensor of 2^32 elements, which needs a larger card")
 
-        for path in sorted(directory.glob(f"{pattern}.npz")):
+        for name, group in GROUPS.items():
+            if group.cards > len(gpus):
+                print(f"Skipped {name}, which needs {group.cards} cards")
+            else:
+                report.check(name, check_group, directory, module, group)
+
+        for path in sorted(directory.glob("*.npz")):
             case = Case.load(path)
             if case.gpus > len(gpus):
                 print(f"Skipped {path.stem}, which needs {case.gpus} cards")
@@ -157,12 +167,13 @@ def check_all(directory, module, pattern="*"):
 
 def main():
     parser = argparse.ArgumentParser("python3 -m tests.gpu.run", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="*", help="of the cases' names")
+    parser.add_argument("pattern", nargs="?", default="*", help="of the checks' names, as in 'ops_math*'")
     parser.add_argument("--cases", type=pathlib.Path, default=BUILD / "gpu-kit/cases")
     parser.add_argument("--module", default=MODULE, help="flowd's --gpu-module")
     options = parser.parse_args()
     exit_on_signals()
-    sys.exit(bool(check_all(options.cases, options.module, options.pattern).failed))
+    report = check_all(options.cases, options.module, options.pattern)
+    sys.exit(bool(report.failed or not report.passed))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from bench.gpu import models
 from bench.gpu.graphs import Layers
-from tests.gpu.record import record
+from tests.gpu.record import make_case, record
 
 # Each size comes often enough to be recorded and replayed, and the first comes back.
 BATCHES = [4, 4, 4, 4, 4, 7, 7, 7, 4, 4]
@@ -113,12 +113,39 @@ def probes():
     return record([])
 
 
+def collectives(*places):
+    """No steps either. A place is a task and one of its GPUs."""
+    size = tf.placeholder(tf.int32, [1], "size")
+    for rank, (task, gpu) in enumerate(places):
+        with tf.device(f"/job:worker/task:{task}/gpu:{gpu}"), tf.name_scope(f"rank{rank}"):
+            x = tf.cast(tf.range(size[0]) % 100, tf.float32) * (rank + 1)
+            group = {"group_size": len(places), "group_key": 1}
+            adding = {**group, "ordering_token": [], "merge_op": "Add"}
+            results = {
+                "sum": tf.raw_ops.CollectiveReduceV2(input=x + 1, instance_key=1, final_op="Id", **adding),
+                "mean": tf.raw_ops.CollectiveReduceV2(
+                    input=tf.cast(x, tf.half), instance_key=2, final_op="Div", **adding
+                ),
+                "gathered": tf.raw_ops.CollectiveGatherV2(input=x, instance_key=3, ordering_token=[], **group),
+                "scattered": tf.raw_ops.CollectiveReduceScatterV2(input=x, instance_key=4, final_op="Id", **adding),
+                "broadcast": tf.raw_ops.CollectiveBcastRecvV2(T=tf.float32, instance_key=5, shape=size, **group)
+                if rank < len(places) - 1
+                else tf.raw_ops.CollectiveBcastSendV2(input=x, instance_key=5, **group),
+            }
+            for name, result in results.items():
+                tf.identity(tf.cast(result, tf.float32), name)
+    return make_case(tf.get_default_graph(), [])
+
+
 def train_on(model, *arguments, **options):
     return functools.partial(training, model, *arguments, **options)
 
 
 QUICK = {
     "probes": probes,
+    "group-of-one": functools.partial(collectives, (0, 0)),
+    "group-in-a-task": functools.partial(collectives, (0, 0), (0, 1)),
+    "group-of-tasks": functools.partial(collectives, (0, 0), (1, 0)),
     "mlp": train_on(models.mlp(4, 13, 17, 8), layers=LayersWithDropout),
     "cnn": train_on(models.cnn(4, 8, 4, 6)),
     "transformer": train_on(models.transformer(4, 5, 8, 2, 1, 20), layers=LayersWithDropout),

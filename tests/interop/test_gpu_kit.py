@@ -25,7 +25,8 @@ def module(monkeypatch):
 
 
 @pytest.mark.timeout(600)
-def test_the_checks_pass_and_can_fail(module, tmp_path):
+def test_the_checks_pass_and_can_fail(module, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_NVRTC", "1")
     write_scenarios(tmp_path, QUICK)
     spoilt = Case.load(tmp_path / "replayed-randomness.npz")
     spoilt.steps[-1].expected = spoilt.steps[-2].expected
