@@ -4,7 +4,6 @@
 
 #include "kernels/dnn/convolution.h"
 #include "kernels/dnn/primitive.h"
-#include "kernels/isa.h"
 
 /* oneDNN unrolls its kernels over the window and addresses an image with 32-bit offsets. */
 #define MAX_SPAN 64
@@ -107,9 +106,6 @@ static dnnl_status_t describe(const void *pointer, PrimitiveSpec *spec) {
 
 int convolve_onednn(Call *call, const Convolution *convolution) {
     if (convolution->dtype != DT_FLOAT || !is_ordinary(&convolution->shape))
-        return PRIMITIVE_UNAVAILABLE;
-    if (isa_current == ISA_AVX2 && convolution_has_short_lines(convolution) &&
-        convolution->shape.out_channels >= (int64_t)2 * VECTOR_LANES)
         return PRIMITIVE_UNAVAILABLE;
     Key key = {convolution->shape, convolution->result};
     return primitive_run(call, describe, &key, sizeof key, convolution_nanoseconds(&key.shape), convolution->data);

@@ -16,7 +16,7 @@ typedef struct Job {
     const Convolution *convolution;
     EpilogueJob *epilogue;
     FormulaLoop loop;
-    int64_t element_size, group_in, group_out, patch_size, tile_rows, tile_bytes;
+    int64_t element_size, group_in, group_out, patch_size, tile_rows;
     /* Each part takes a share of the units, which are runs of output pixels. */
     int64_t parts, units, unit_pixels;
     char *tiles;
@@ -57,64 +57,19 @@ static inline char *transfer_line(const Job *job, char *patch, char *line, int64
     return patch;
 }
 
-static inline __attribute__((always_inline)) void copy_lines(char *patch, const char *pixels, int64_t count,
-                                                             int64_t step, int64_t lines, int64_t line_step,
-                                                             int64_t bytes, size_t moved) {
-    for (; count > 0; count--, pixels += step)
-        for (int64_t i = 0; i < lines; i++, patch += bytes)
-            memcpy(patch, pixels + i * line_step, moved);
-}
-
-/* Fills at most `most` patches of the cursor's row whose windows have no padding, and returns how many. Each move may
- * write past its line, and so may read past it, but not past the batch. */
-static int64_t gather_short_lines(const Job *job, char *patch, const WindowCursor *cursor, int64_t most) {
-    const Window *window = &job->convolution->shape.window;
-    const WindowAxis *depth = &window->axes[0], *height = &window->axes[1], *width = &window->axes[2];
-    int64_t z = window_start(depth, cursor->at[0]), y = window_start(height, cursor->at[1]);
-    int64_t x = window_start(width, cursor->at[2]), span = (height->size - 1) * height->dilation + 1;
-    if (MIN(MIN(x, y), z) < 0 || z >= depth->in || y + span > height->in || x + width->size > width->in)
-        return 0;
-    int64_t pixel_bytes = window->channels * job->element_size, line_bytes = width->in * pixel_bytes;
-    int64_t line = (cursor->image * depth->in + z) * height->in + y;
-    if ((window->batch * depth->in * height->in - line - span) * line_bytes < CONV_SHORT_LINE)
-        return 0;
-    int64_t count = MIN(MIN(most, width->out - cursor->at[2]), (width->in - width->size - x) / width->stride + 1);
-    const char *pixels = (const char *)job->convolution->data[CONV_INPUT] + line * line_bytes + x * pixel_bytes;
-    int64_t step = width->stride * pixel_bytes, line_step = height->dilation * line_bytes,
-            bytes = width->size * pixel_bytes;
-    if (bytes <= CONV_SHORT_LINE / 4)
-        copy_lines(patch, pixels, count, step, height->size, line_step, bytes, CONV_SHORT_LINE / 4);
-    else
-        copy_lines(patch, pixels, count, step, height->size, line_step, bytes, CONV_SHORT_LINE);
-    return count;
-}
-
-static inline void transfer_patch(const Job *job, char *patch, const WindowCursor *cursor, char *images) {
-    const Window *window = &job->convolution->shape.window;
-    const WindowAxis *depth = &window->axes[0], *height = &window->axes[1], *width = &window->axes[2];
-    int64_t line_bytes = width->in * window->channels * job->element_size;
-    for (int64_t i = 0, z = window_start(depth, cursor->at[0]); i < depth->size; i++, z += depth->dilation)
-        for (int64_t j = 0, y = window_start(height, cursor->at[1]); j < height->size; j++, y += height->dilation) {
-            bool inside = z >= 0 && z < depth->in && y >= 0 && y < height->in;
-            char *line = inside ? images + ((cursor->image * depth->in + z) * height->in + y) * line_bytes : NULL;
-            patch = transfer_line(job, patch, line, window_start(width, cursor->at[2]));
-        }
-}
-
 /* Fills a tile from the input, or adds it to the input's gradient. */
 static void transfer_tile(const Job *job, char *patch, int64_t first_pixel, int64_t rows, int64_t group) {
-    const Convolution *convolution = job->convolution;
-    char *images = (char *)convolution->data[CONV_INPUT] + group * job->group_in * job->element_size;
-    bool gathers = convolution->result != CONV_INPUT && convolution_has_short_lines(convolution);
-    WindowCursor cursor = window_cursor(&convolution->shape.window, first_pixel);
-    for (int64_t done; rows > 0; rows -= done, patch += done * job->patch_size * job->element_size) {
-        if ((done = gathers ? gather_short_lines(job, patch, &cursor, rows) : 0) == 0) {
-            transfer_patch(job, patch, &cursor, images);
-            done = 1;
-        }
-        cursor.at[2] += done - 1;
-        window_advance(&convolution->shape.window, &cursor);
-    }
+    const Window *window = &job->convolution->shape.window;
+    const WindowAxis *depth = &window->axes[0], *height = &window->axes[1], *width = &window->axes[2];
+    char *images = (char *)job->convolution->data[CONV_INPUT] + group * job->group_in * job->element_size;
+    int64_t line_bytes = width->in * window->channels * job->element_size;
+    for (WindowCursor cursor = window_cursor(window, first_pixel); rows > 0; rows--, window_advance(window, &cursor))
+        for (int64_t i = 0, z = window_start(depth, cursor.at[0]); i < depth->size; i++, z += depth->dilation)
+            for (int64_t j = 0, y = window_start(height, cursor.at[1]); j < height->size; j++, y += height->dilation) {
+                bool inside = z >= 0 && z < depth->in && y >= 0 && y < height->in;
+                char *line = inside ? images + ((cursor.image * depth->in + z) * height->in + y) * line_bytes : NULL;
+                patch = transfer_line(job, patch, line, window_start(width, cursor.at[2]));
+            }
 }
 
 /* The product that the pass needs, between `rows` patches, one group's filter and the matching output. */
@@ -136,7 +91,7 @@ static void run_part(const Job *job, int64_t part) {
     ConvTensor result = convolution->result;
     int64_t first_unit = job->units * part / job->parts, end_unit = job->units * (part + 1) / job->parts;
     int64_t begin = first_unit * job->unit_pixels, end = end_unit * job->unit_pixels;
-    char *tile = job->tiles + part * job->tile_bytes;
+    char *tile = job->tiles + part * job->tile_rows * job->patch_size * job->element_size;
     char *filter = convolution->data[CONV_FILTER];
     if (result == CONV_FILTER && part > 0)
         filter = job->partial_filters + (part - 1) * job->filter_size * job->element_size;
@@ -215,11 +170,9 @@ int convolve_patches(Call *call, const Convolution *convolution, EpilogueJob *ep
     job.units = pixels / job.unit_pixels;
     double nanoseconds = convolution_nanoseconds(shape);
     job.parts = MIN(parallel_threads(nanoseconds), job.units);
-    job.tile_rows = MIN(MAX(TILE_SIZE / MAX(job.patch_size, 4 * shape->out_channels), TILE_MIN_ROWS),
-                        MAX(TILE_MAX_SIZE / job.patch_size, 1));
+    job.tile_rows = MIN(MAX(TILE_SIZE / job.patch_size, TILE_MIN_ROWS), MAX(TILE_MAX_SIZE / job.patch_size, 1));
     job.tile_rows = MIN(job.tile_rows, pixels);
-    job.tile_bytes = job.tile_rows * job.patch_size * job.element_size + CONV_SHORT_LINE;
-    if (!(job.tiles = call_scratch(call, job.parts, job.tile_bytes)))
+    if (!(job.tiles = call_scratch(call, job.parts * job.tile_rows * job.patch_size, job.element_size)))
         return -1;
     bool has_partial_sums = convolution->result == CONV_FILTER && job.parts > 1;
     if (has_partial_sums &&

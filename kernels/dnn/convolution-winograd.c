@@ -179,7 +179,10 @@ int convolve_winograd(Call *call, const Convolution *convolution, EpilogueJob *e
         return PRIMITIVE_UNAVAILABLE;
     Job job = {convolution->result, .epilogue = epilogue, .filter = convolution->data[CONV_FILTER]};
     lay_out(&job, convolution);
-    if (job.tiles < MIN_TILES)
+    /* An odd size leaves half a tile. */
+    int64_t wanted = job.narrow.height * job.narrow.width,
+            made = job.tiles_down * job.tiles_across * TILE_SIDE * TILE_SIDE;
+    if (job.tiles < MIN_TILES || 2 * made > 3 * wanted)
         return PRIMITIVE_UNAVAILABLE;
     double nanoseconds = convolution_nanoseconds(&convolution->shape) / 2;
     job.parts = MIN(parallel_threads(nanoseconds), MIN(job.tiles / BLOCK_TILES, job.tiles / job.tiles_across));

@@ -38,16 +38,6 @@ int convolve_winograd(Call *call, const Convolution *convolution, EpilogueJob *e
 /* Handles every case, as matrix products over tiles of unrolled windows. */
 int convolve_patches(Call *call, const Convolution *convolution, EpilogueJob *epilogue);
 
-/* A row of a window that is so short is copied with a few moves of a fixed size. */
-#define CONV_SHORT_LINE 64
-
-/* As in a network's first layer. */
-static inline bool convolution_has_short_lines(const Convolution *convolution) {
-    const Window *window = &convolution->shape.window;
-    return convolution->shape.groups == 1 && window->axes[2].dilation == 1 && window->axes[0].size == 1 &&
-           window->axes[2].size * window->channels <= CONV_SHORT_LINE / (int64_t)dtype_size(convolution->dtype);
-}
-
 /* Whether it is 2-D, and each of several groups has one input channel. */
 static inline bool convolution_is_channelwise(const Convolution *convolution) {
     const ConvShape *shape = &convolution->shape;

@@ -22,6 +22,7 @@
  * they share, would not keep them. */
 #define PACK_MIN_COLUMNS 192
 #define PACK_MIN_STRIDE 512
+#define FETCH_MIN_FLOATS (6L << 10)
 #define INLINE static inline __attribute__((always_inline))
 
 /* Rows of a times one panel of b. The steps are in floats. */
@@ -29,11 +30,12 @@ typedef struct Strip {
     int64_t rows, columns, depth;
     const float *a;
     int64_t a_down, a_across, a_next_tile;
-    const float *unpacked, *ahead; /* This panel's part of b and the next one's, or NULL. */
+    const float *unpacked, *ahead; /* This panel's first column in b and the next one's last, or NULL. */
     int64_t b_down;
     float *panel, *c;
     int64_t c_down;
     bool accumulate;
+    bool fetches_a; /* The first panel may find it outside the cache. */
 } Strip;
 
 typedef __m256 Sums[TILE_ROWS][2];
@@ -81,6 +83,10 @@ INLINE void multiply_tile(const Strip *s, int64_t rows, const float *a, int64_t 
         _mm256_store_ps(panel, left);
         _mm256_store_ps(panel + LANES, right);
         add_term(sums, rows, a, a_down, left, right);
+    }
+    for (int64_t p = 0; s->fetches_a && !ahead && panel < end; p++, a += a_across, panel += TILE_COLUMNS) {
+        __builtin_prefetch(a_across == 1 ? a + (TILE_ROWS + (p & (LANES - 1))) * a_down : a + 2 * TILE_COLUMNS, 0, 2);
+        add_term(sums, rows, a, a_down, _mm256_load_ps(panel), _mm256_load_ps(panel + LANES));
     }
     for (; ahead && panel < end; a += a_across, ahead += b_down, panel += TILE_COLUMNS) {
         __builtin_prefetch(ahead, 0, 2);
@@ -178,9 +184,10 @@ static void multiply_block(Strip *s, const Gemm *g, const float *b) {
     int64_t down = g->b.orientation ? 1 : g->b.row_stride, across = g->b.orientation ? g->b.row_stride : 1;
     s->b_down = down;
     for (int64_t left = g->n; left > 0; left -= TILE_COLUMNS, b += TILE_COLUMNS * across, s->c += TILE_COLUMNS) {
+        s->fetches_a = left == g->n && !s->a_next_tile && s->depth * s->rows > FETCH_MIN_FLOATS;
         s->columns = MIN(left, TILE_COLUMNS);
         s->unpacked = !g->b.orientation && left >= TILE_COLUMNS ? b : NULL;
-        s->ahead = !g->b.orientation && left > TILE_COLUMNS ? b + TILE_COLUMNS : NULL;
+        s->ahead = !g->b.orientation && left > TILE_COLUMNS ? b + 2 * TILE_COLUMNS - 1 : NULL;
         if (!s->unpacked)
             pack_panel(s, b, down, across);
         (g->a.orientation ? multiply_by_columns : multiply_by_rows)(s);

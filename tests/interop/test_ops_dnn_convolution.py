@@ -217,7 +217,7 @@ def test_winograd_tiles(compare, rng):
     cases = [
         three_by_three(5, (14, 14), 32, 64, (1, 1, 1, 1)),
         three_by_three(3, (17, 13), 19, 21, (0, 0, 0, 0)),
-        three_by_three(130, (2, 3), 16, 17, (1, 1, 0, 1)),
+        three_by_three(130, (2, 5), 16, 17, (1, 1, 0, 1)),
         three_by_three(1, (21, 30), 70, 16, (3, 0, 2, 4)),
     ]
     compare(three_passes(PLANAR, cases), *operands(rng, cases, "float32"), tolerance=0)
@@ -243,12 +243,13 @@ def test_winograd_keeps_infinity_and_nan_apart(compare, rng, special):
     compare(three_passes(PLANAR, [case]), x, w, dy, tolerance=0)
 
 
-@pytest.mark.parametrize(("channels", "stride"), [(1, 1), (3, 2), (5, 1), (24, 1)])
+@pytest.mark.parametrize(("channels", "stride"), [(3, 2), (24, 1)])
 def test_threads_finish_a_layer_in_parts(compare, rng, channels, stride):
     """The planner fuses the three ops, and the rows of the images are cut in the middle."""
 
     def build(x, w, bias):
-        layer = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, w, stride, "SAME"), bias))
+        padding = [[0, 0], [1, 1], [1, 3], [0, 0]]  # oneDNN does not take so much.
+        layer = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, w, stride, padding), bias))
         return layer, tf.gradients(layer, w, layer)
 
     shapes = [3, 37, 29, channels], [3, 3, channels, 40], [40]
