@@ -15,6 +15,8 @@
 #define TILED_MIN_COLUMNS 9
 /* With more rows and columns, what oneDNN packs is used often enough. */
 #define LARGE_SIDE 512
+#define LARGE_PRODUCT 8e7
+#define CROWDED_STRIDE 256
 #define BLOCK_UNIT 16
 #define SHARE_MIN_DEPTH 128
 /* Beside this much work for each thread, waiting for a late member of an OpenMP team matters little. */
@@ -60,9 +62,16 @@ static void run_blas(const Gemm *g) {
                     (double[2]){g->accumulate}, g->c, ldc);
 }
 
+/* Once a product is large, oneDNN overtakes the tiles, unless it would walk down rows that share the cache's sets. */
+static bool suits_onednn(const Gemm *g) {
+    return MIN(g->m, g->n) >= LARGE_SIDE / 2 && multiplications(g) >= LARGE_PRODUCT &&
+           (!g->a.orientation || g->a.row_stride % CROWDED_STRIDE != 0) &&
+           (g->b.orientation || g->b.row_stride % CROWDED_STRIDE != 0);
+}
+
 void gemm_serial(const Gemm *g) {
     bool tiny = multiplications(g) <= TINY_PRODUCT;
-    bool has_tiles = g->dtype == DT_FLOAT && ISA_PICK(gemm_tiles).multiply;
+    bool has_tiles = g->dtype == DT_FLOAT && ISA_PICK(gemm_tiles).multiply && !suits_onednn(g);
     if (has_tiles && g->m >= TILED_MIN_ROWS && g->n >= TILED_MIN_COLUMNS)
         ISA_PICK(gemm_tiles).multiply(g);
     /* With AVX2, BLIS is as fast at narrow products as oneDNN, which spends 15 ms on generating code for its first. */
