@@ -120,14 +120,15 @@ static const int64_t *place_in_range(Tally *tally, Tile *tile, int64_t begin, in
         elements_as(DT_DOUBLE, &widened, values->dtype, elements_at(values->data, values->dtype, begin), count);
     int64_t *bins = (int64_t *)tile;
     double lowest = tally->lowest, width = tally->width, last = (double)(tally->size - 1);
-    bool has_nan = false;
+    double nans = 0;
+#pragma omp simd reduction(+ : nans)
     for (int64_t i = 0; i < count; i++) {
         double place = (x[i] - lowest) / width;
         place = place > 0 ? place : 0;
         bins[i] = (int32_t)(place < last ? place : last);
-        has_nan |= isnan(x[i]);
+        nans += isnan(x[i]) ? 1.0 : 0.0;
     }
-    if (has_nan)
+    if (nans > 0)
         tally->has_nan = true;
     return bins;
 }

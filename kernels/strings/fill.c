@@ -34,7 +34,7 @@ static void fill_piece(void *context, int64_t begin, int64_t end) {
 
 int strings_fill(Call *call, Tensor *strings, int64_t count, double nanoseconds_each, FillRange range,
                  const void *context) {
-    tensor_own_elements(strings); /* Or each piece would race to do it. */
+    strings->borrows_elements = false; /* It has none yet. */
     Filling filling = {call, range, context, pthread_self(), .failed_at = count};
     parallel_for(count, nanoseconds_each, fill_piece, &filling);
     return filling.failed_at < count ? -1 : 0;

@@ -22,7 +22,7 @@ typedef struct Splitter {
 
 static inline void add_piece(Pieces *pieces, const char *begin, const char *end) {
     if (pieces->strings && !pieces->status->code)
-        tensor_set_span(pieces->strings, pieces->count, span_between(begin, end), pieces->status);
+        strings_put(pieces->strings, pieces->count, span_between(begin, end), pieces->status);
     pieces->count++;
 }
 

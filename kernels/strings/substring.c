@@ -47,7 +47,7 @@ static int length_cpu(Call *call) {
 
 static int set_part(Call *call, int64_t index, String *whole, Span part) {
     if (part.size < string_size(whole))
-        return tensor_set_span(call->out[0], index, part, call->status);
+        return strings_put(call->out[0], index, part, call->status);
     tensor_set_object(call->out[0], index, object_ref(whole));
     return 0;
 }
