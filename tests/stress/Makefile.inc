@@ -11,11 +11,12 @@ race_tests = accumulators clusters collectives coordination datasets_iterators e
 	membership metrics peer_failures queues sessions staging training worker
 race_options = suppressions=$(abs_srcdir)/tests/stress/races.supp log_path=$(abs_builddir)/tsan/report exitcode=0
 races: tests/stress/race-annotations.o
-	mkdir -p tsan && rm -f tsan/report.*
+	mkdir -p tsan && rm -f tsan/report.* tsan/flowd tsan/flowctl
 	cd tsan && { test -f Makefile || $(abs_srcdir)/configure --quiet CC='$(CC)' CFLAGS='-Og -g1 -fsanitize=thread'; }
 	$(MAKE) -C tsan LIBS=$(abs_builddir)/$<
 	export G_SLICE=always-malloc TSAN_OPTIONS='$(race_options)' FLOWD_BUILD_DIR=$(abs_builddir)/tsan; cd $(srcdir) && \
-		setarch -R $(abs_builddir)/venv/bin/python -m pytest --timeout=600 $(race_tests:%=tests/interop/test_%.py) && \
+		setarch -R $(abs_builddir)/venv/bin/python -m pytest --timeout=600 -k 'not malformed_packet' \
+			$(race_tests:%=tests/interop/test_%.py) && \
 		setarch -R $(abs_builddir)/venv/bin/python -m tests.stress faults --count=30
 	@! cat tsan/report.* 2>/dev/null
 

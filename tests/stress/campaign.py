@@ -36,8 +36,8 @@ class Campaign:
                 task.check_alive()
             for activity in self.activities:
                 activity.check()
-            if condition():
-                return
+            if result := condition():
+                return result
             expect(time.monotonic() < deadline, invariant, f"waited {PATIENCE} s for {what}")
             time.sleep(0.02)
 

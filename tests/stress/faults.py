@@ -114,11 +114,17 @@ def waiting_client(campaign, master, holder):
         tf.FIFOQueue(1, tf.int32, shared_name="never").dequeue(name="take")
     path = campaign.testbed.directory / "queue.pb"
     path.write_bytes(graph.as_graph_def().SerializeToString())
-    handle = master.server.ctl("session", "create", f"--graph={path}").stdout.strip()
+
+    def create():
+        """It fails once on a connection between tasks that an earlier fault has broken."""
+        return master.server.ctl("session", "create", f"--graph={path}", check=False).stdout.strip()
+
+    handle = campaign.wait_for("a new session", create, "no recovery")
     command = [BUILD / "flowctl", f"--host={master.address}", "session", "run", handle, "--fetch=take"]
 
     def waits():
-        return any("take" in step["work"] + step["cause"] for step in holder.server.json("step", "list")["running"])
+        steps = [step for task in (master, holder) for step in task.server.json("step", "list")["running"]]
+        return any("take" in step["work"] + step["cause"] for step in steps)
 
     with subprocess.Popen([*campaign.testbed.client_host.enter, *command], stderr=subprocess.DEVNULL) as client:
         try:

@@ -124,6 +124,22 @@ grpc_slice grpc_slice_new_with_user_data(void *p, size_t len, void (*destroy)(vo
     return ORIGINAL(grpc_slice_new_with_user_data)(p, len, callback_free, callback_new(NULL, user_data, destroy));
 }
 
+typedef struct SizedMemory {
+    void (*destroy)(void *, size_t);
+    void *data;
+    size_t size;
+} SizedMemory;
+
+static void destroy_sized(void *pointer) {
+    g_autofree SizedMemory *memory = pointer;
+    memory->destroy(memory->data, memory->size);
+}
+
+grpc_slice grpc_slice_new_with_len(void *p, size_t len, void (*destroy)(void *, size_t)) {
+    SizedMemory memory = {destroy, p, len};
+    return grpc_slice_new_with_user_data(p, len, destroy_sized, g_memdup2(&memory, sizeof memory));
+}
+
 static void run_pooled(void *item, void *pointer) {
     Callback *callback = pointer;
     __tsan_acquire(callback);
