@@ -22,7 +22,8 @@
 #define LARGEST_FROM_RESERVE (4 << 20) /* An arena's largest block. */
 #define MEASURE_EVERY_US 10000
 #define SQUEEZE_EVERY_US 100000
-#define ROOM_STEPS 128
+#define WORTH_SQUEEZING_BYTES (1 << 20)
+#define NOTIFIED_FRACTION 128
 #define MARGIN_FRACTION 32
 #define LEAST_MARGIN_BYTES (4 << 20)
 /* Small, because one piece that lives on keeps it all. */
@@ -57,10 +58,11 @@ static atomic_size_t limit = SIZE_MAX / 2, used;
 
 static struct {
     int statm;
-    atomic_size_t held; /* What the system has given to this allocator. */
-    atomic_size_t rest; /* What else was resident at `measured_at`. */
+    atomic_size_t held;            /* What the system has given to this allocator. */
+    atomic_size_t rest;            /* What else was resident at `measured_at`. */
+    atomic_size_t given_to_malloc; /* Since it was last squeezed. */
     _Atomic int64_t measured_at, squeezed_at;
-    atomic_size_t held_when_notified;
+    atomic_size_t notified_held, notified_rest;
     void (*_Atomic notify)(void);
 } process = {.statm = -1};
 
@@ -120,11 +122,11 @@ static void push(FreeBlock **list, FreeBlock *block) {
     *list = block;
 }
 
-static void note_held(size_t held) {
-    size_t before = process.held_when_notified;
+static void note_change(atomic_size_t *notified, size_t now) {
+    size_t before = *notified;
     void (*notify)(void) = process.notify;
-    if (notify && MAX(held, before) - MIN(held, before) > limit / ROOM_STEPS &&
-        atomic_compare_exchange_strong(&process.held_when_notified, &before, held))
+    if (notify && MAX(now, before) - MIN(now, before) > limit / NOTIFIED_FRACTION &&
+        atomic_compare_exchange_strong(notified, &before, now))
         notify();
 }
 
@@ -141,16 +143,18 @@ static void *map_block(size_t size) {
 static void *system_alloc(size_t size) {
     void *block = map_block(size);
     if (block)
-        note_held(atomic_fetch_add(&process.held, size) + size);
+        note_change(&process.notified_held, atomic_fetch_add(&process.held, size) + size);
     return block;
 }
 
 static void system_free(void *block, size_t size) {
-    if (size < HUGE_PAGE || !REUSE_BLOCKS)
+    if (size < HUGE_PAGE || !REUSE_BLOCKS) {
         free(block);
-    else
+        process.given_to_malloc += size;
+    } else {
         munmap(block, size);
-    note_held(atomic_fetch_sub(&process.held, size) - size);
+    }
+    note_change(&process.notified_held, atomic_fetch_sub(&process.held, size) - size);
 }
 
 static void measure(void) {
@@ -163,7 +167,9 @@ static void measure(void) {
     size_t resident = strtoul(field, &field, 10), in_files = strtoul(field, NULL, 10);
     size_t anonymous = (resident - in_files) * getpagesize();
     held = MAX(held, process.held);
-    process.rest = anonymous - MIN(held, anonymous);
+    size_t rest = anonymous - MIN(held, anonymous);
+    process.rest = rest;
+    note_change(&process.notified_rest, rest);
 }
 
 static void measure_if_stale(void) {
@@ -208,18 +214,23 @@ static void *take_shared(unsigned size_class, size_t now_used) {
     return block;
 }
 
-/* The rest may have shrunk, or be memory that malloc() only keeps. Squeezing that out takes long beside a small block.
- */
+/* The rest may have shrunk, or be memory that malloc() only keeps. Getting that back takes too long to do often. */
+static void squeeze(bool at_any_cost) {
+    if (at_any_cost || process.given_to_malloc >= WORTH_SQUEEZING_BYTES ||
+        g_get_monotonic_time() - process.squeezed_at > SQUEEZE_EVERY_US) {
+        process.given_to_malloc = 0;
+        malloc_trim(0);
+        process.squeezed_at = g_get_monotonic_time();
+    }
+    measure();
+}
+
 static bool fits_after_all(size_t now_used, size_t bytes) {
     if (own.may_use_reserve && bytes > 0 && bytes <= LARGEST_FROM_RESERVE)
         return now_used <= limit + RESERVE_BYTES;
     if (now_used > limit)
         return false;
-    if (bytes >= HUGE_PAGE || g_get_monotonic_time() - process.squeezed_at > SQUEEZE_EVERY_US) {
-        malloc_trim(0);
-        process.squeezed_at = g_get_monotonic_time();
-    }
-    measure();
+    squeeze(bytes >= HUGE_PAGE);
     return now_used + process.rest <= limit;
 }
 
@@ -425,12 +436,14 @@ int memory_check(Status *status) {
     return fits(used + MAX(limit / MARGIN_FRACTION, LEAST_MARGIN_BYTES), 0) ? 0 : explain_full(status);
 }
 
-size_t memory_room(void) {
-    size_t held = process.held;
-    return limit - MIN(held, limit);
+Footprint memory_footprint(void) {
+    measure();
+    if (process.held + process.rest > limit)
+        squeeze(false);
+    return (Footprint){process.held, process.rest};
 }
 
-void memory_on_room_change(void (*notify)(void)) {
+void memory_on_change(void (*notify)(void)) {
     process.notify = notify;
 }
 

@@ -17,10 +17,15 @@ void memory_count_process(void);
 /* For whoever adds something that outlasts a step. It fails a little below the limit, which leaves room for the steps
  * that drain a queue or save a checkpoint. */
 int memory_check(Status *status);
-/* What the limit leaves beside this allocator's blocks, in use or kept. */
-size_t memory_room(void);
-/* `notify` is called, on any thread and perhaps under a lock, whenever that has changed by much. */
-void memory_on_room_change(void (*notify)(void));
+
+typedef struct Footprint {
+    size_t held; /* This allocator's blocks, in use or kept. */
+    size_t rest; /* What else is resident. */
+} Footprint;
+
+Footprint memory_footprint(void);
+/* `notify` is called, on any thread and perhaps under a lock, whenever that is found to have changed by much. */
+void memory_on_change(void (*notify)(void));
 /* Lets the calling thread's small allocations go a little past the limit, so that a task whose memory is full can still
  * be inspected and told to release some. Returns whether they could before. */
 bool memory_allow_reserve(bool allow);

@@ -108,6 +108,7 @@ daemon_sources = \
 	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
 	daemon/rpc/server.c daemon/rpc/server.h \
 	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \
+	daemon/rpc/stranger.c daemon/rpc/stranger.h \
 	daemon/rpc/tls.c daemon/rpc/tls.h \
 	daemon/rpc/tls-listener.c daemon/rpc/tls-listener.h \
 	daemon/service/config-file.c daemon/service/config-file.h \

@@ -19,6 +19,7 @@
 #define DEFAULT_HEARTBEAT_TIMEOUT 100
 #define DEFAULT_IDLE_TIMEOUT 600
 #define DEFAULT_MEMORY_PERCENT 90
+#define LEAST_SPARE_MEMORY (64 << 20)
 
 #define AT(field) offsetof(Settings, field)
 #define AT_LIMIT(name) AT(limits.most[LIMIT_##name])
@@ -263,13 +264,18 @@ static Cluster *read_cluster(const Settings *settings, const Sources *sources, I
     return NULL;
 }
 
+static int64_t default_memory_limit(void) {
+    int64_t all = machine_memory();
+    return MIN(all / 100 * DEFAULT_MEMORY_PERCENT, MAX(all - LEAST_SPARE_MEMORY, all / 2));
+}
+
 /* From the weakest source to the strongest. The cluster may complete `self`. */
 static int combine(Settings *settings, const Sources *sources, Identity *self, Status *status) {
     settings_clear(settings);
     *settings = (Settings){
         .threads = machine_cores(),
         .cpu_devices = 1,
-        .memory_limit = machine_memory() / 100 * DEFAULT_MEMORY_PERCENT,
+        .memory_limit = default_memory_limit(),
         .limits = default_limits,
         .idle_timeout = DEFAULT_IDLE_TIMEOUT,
         .peer_timeout = DEFAULT_PEER_TIMEOUT,

@@ -123,8 +123,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	Pass large tensors through shared memory to another flowd that runs on this host
 	as the same user. The two agree on it over their connection, so admission and
 	TLS apply as ever, and in any other case they use the connection. It is on by
-	default. The memory is outside *--memory-limit*, holds only what is on its way,
-	and is given back after 10 idle seconds.
+	default. The memory counts against *--memory-limit*, takes at most a quarter of
+	it, and is given back after 10 idle seconds.
 
 *--collective-leader* _JOB_-_INDEX_
 	The task that forms the groups of collective ops. All tasks must name the
@@ -161,7 +161,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 	The budget for all the memory of the process, in bytes or with K, M, G or T
 	(powers of 1024). Past it a step fails with RESOURCE_EXHAUSTED. The default
 	is 90% of the least of the machine's memory and the hard limits of the
-	cgroup and its ancestors. Each instance on a host has a budget of its own.
+	cgroup and its ancestors, or less if that would not leave 64M. Each instance
+	on a host has a budget of its own.
 
 *--idle-timeout* _SECONDS_
 	A session that has run no step for this long, or at most half as long again,

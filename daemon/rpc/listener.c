@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/log.h"
+#include "daemon/rpc/stranger.h"
 
 #define MAX_ADMITTED 65536
 #define MAX_REFUSED 64
@@ -105,6 +106,8 @@ static void judge(void *item, void *context) {
      * health check. */
     if (!keep && !has_hung_up(arrival->fd))
         log_refusal(client, refusal.message);
+    if (keep && refusal.code)
+        stranger_watch(arrival->fd);
     if (keep)
         rpc_server_adopt(listener->server, arrival->fd, client, refusal.message);
     else

@@ -20,6 +20,7 @@
 #define LINGER_US 1000
 #define CROWDED_US 250000
 #define MALLOC_KEEP_BYTES (32 << 20)
+#define MALLOC_KEEP_FRACTION 64
 
 static struct {
     grpc_completion_queue *queue;
@@ -146,9 +147,11 @@ static void stop_detecting_deadlocks(void) {
 }
 
 void rpc_loop_start(RpcTraffic traffic) {
-    /* gRPC mallocs its read buffers, and by default each large message would fault their pages in afresh. */
-    mallopt(M_TRIM_THRESHOLD, MALLOC_KEEP_BYTES);
-    mallopt(M_MMAP_THRESHOLD, MALLOC_KEEP_BYTES);
+    /* gRPC mallocs its read buffers, and by default each large message would fault their pages in afresh. Each
+     * thread's arena may keep this much even from malloc_trim(). */
+    int keep_bytes = (int)MIN(MALLOC_KEEP_BYTES, memory_limit() / MALLOC_KEEP_FRACTION);
+    mallopt(M_TRIM_THRESHOLD, keep_bytes);
+    mallopt(M_MMAP_THRESHOLD, keep_bytes);
     if (traffic == RPC_CROWD) {
         /* A thread that takes over must find the memory that the calls of the last one have freed. */
         mallopt(M_ARENA_MAX, 1);

@@ -97,7 +97,7 @@ def test_each_listener_judges_both_families(hosts, pki):  # noqa: F811
     task, caller, _ = hosts
     for number, host in enumerate(hosts, 1):
         sh(*host.prefix, "ip", "address", "add", f"fd00:9::{number}/64", "dev", "eth0", "nodad")
-    task.hosts.write_text("fd00:9::2 six\n10.9.0.2 four\n")
+    task.hosts.write_text("fd00:9::2 six\n")
     conf = task.directory / "flowd.conf"
     conf.touch()
     settings = "--listen=::", f"--metrics=[::]:{METRICS_PORT}", "--config=flowd.conf", *flags(pki, "old-everywhere")
@@ -125,10 +125,9 @@ def test_each_listener_judges_both_families(hosts, pki):  # noqa: F811
         ("10.9.0.3, fd00:9::3, fd00:8::/32, ::10.9.0.2", []),
         ("0.0.0.0/0", [V4, MAPPED]),
         ("::ffff:10.9.0.2", [V4, MAPPED]),
-        ("four", [V4, MAPPED]),
         ("::/0", [V6]),
         ("fd00:9::2/127", [V6]),
-        ("six", [V6]),
+        ("six, 10.9.0.2", [V4, MAPPED, V6]),
     ]:
         allow(allowed)
         assert [address for address in (V4, MAPPED, V6) if admits(address)] == expected, allowed
@@ -202,15 +201,34 @@ def test_running_out_of_descriptors_closes_no_port_and_denies_nobody(pki, tmp_pa
         assert call_over_tls(server, *identity) == "OK"
 
 
-def test_what_a_stranger_sends_reaches_the_log_as_text_and_seldom(server):
-    def frame(kind, flags_, stream, payload):
-        return len(payload).to_bytes(3) + bytes([kind, flags_]) + stream.to_bytes(4) + payload
+HEADERS, SETTINGS, CONTINUATION, WHOLE_CALL = 1, 4, 9, 5
 
+
+def frame(kind, bits, stream, payload):
+    return len(payload).to_bytes(3) + bytes([kind, bits]) + stream.to_bytes(4) + payload
+
+
+GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS, 0, 0, b"")
+
+
+@as_root
+def test_a_stranger_cannot_send_a_header_without_end(server):
+    with socket.socket() as connection:
+        os.fchown(connection.fileno(), NOBODY, NOBODY)  # The kernel reports a socket's owner.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+        connection.connect(("127.0.0.1", server.port))
+        connection.sendall(GREETING + frame(HEADERS, 0, 1, b"\0\1a\x7f\xff\xff\xff\x7f"))
+        with pytest.raises(ConnectionError):
+            connection.sendall(frame(CONTINUATION, 0, 1, bytes(16_000)) * 500)
+    assert server.json("status")
+
+
+def test_a_bad_header_reaches_the_log_as_text_and_seldom(server):
     name, value = b"grpc-timeout", b"\x1b[2J\nflowd: forged"
     header = b"\0" + bytes([len(name)]) + name + bytes([len(value)]) + value
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b""))
-        connection.sendall(b"".join(frame(1, 5, 2 * index + 1, header) for index in range(100)))
+        connection.sendall(GREETING)
+        connection.sendall(b"".join(frame(HEADERS, WHOLE_CALL, 2 * index + 1, header) for index in range(100)))
         wait_until(lambda: "forged" in server.log.read_text())
     log = server.log.read_text()
     assert "\x1b" not in log and "\nflowd: forged" not in log and log.count("forged") < 30

@@ -1,5 +1,9 @@
 """However a client fills a task, it gets an error, the process stays near --memory-limit, and the weights survive."""
 
+import contextlib
+import os
+import pathlib
+
 import grpc
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from harness import Flowd, wait_until
 from limited import is_sanitized, open_session, peak_bytes, start_steps
 from tensorflow.python.ops import data_flow_ops, lookup_ops
 from test_eager_protocol import Context
+from test_service import own_cgroups
 from wire import field
 
 LIMIT = 32 << 20
@@ -71,7 +76,7 @@ def test_a_full_task_can_still_save_and_drain(small, tmp_path):
     session.run(queue.enqueue(np.int64(1)))
 
 
-def fill(send, batch=200):
+def fill(send, batch=50):
     """Returns the first error."""
     for start in range(0, 200_000, batch):
         for call in [send(number) for number in range(start, start + batch)]:
@@ -82,8 +87,9 @@ def fill(send, batch=200):
 
 @pytest.mark.parametrize("kind", ["sessions", "worker sessions", "contexts"])
 def test_sessions_that_are_never_closed(small, kind):
-    padding = "x" * 3000
+    padding = "x" * 30_000
     eager = Context(small.address, addresses={"local": [small.address], "other": ["127.0.0.1:1"] * 100})
+    cluster = tf.ConfigProto(cluster_def=eager.server_def.cluster, device_filters=["/job:local"])
     with wire.master(small.address) as master, wire.worker(small.address) as worker, eager:
 
         def create_context(number):
@@ -91,7 +97,7 @@ def test_sessions_that_are_never_closed(small, kind):
             return eager.method("CreateContext").future(b"".join(eager.creation()))
 
         send = {
-            "sessions": lambda _: master.method("CreateSession").future(b""),
+            "sessions": lambda _: master.method("CreateSession").future(field(2, cluster) + field(3, small.target)),
             "worker sessions": lambda n: worker.method("CreateWorkerSession").future(field(1, f"{padding}{n}")),
             "contexts": create_context,
         }
@@ -119,10 +125,38 @@ def test_requests_larger_than_memory(small, compression):
         assert call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
-def test_memory_that_was_freed_is_there_for_a_request(small):
+def test_memory_that_was_freed_is_there_for_a_request(tmp_path):
     size, x = tf.placeholder(tf.int32), tf.placeholder(tf.uint8)
-    scratch, length = tf.reduce_max(tf.cumsum(tf.fill([size], 1))), tf.size(x)
-    session = small.session()
-    for count in range(1 << 18, 1 << 21, 1 << 18):
-        assert session.run(scratch, {size: count}) == count
-        assert session.run(length, {x: np.ones(LIMIT // 4, np.uint8)}) == LIMIT // 4
+    scratch = tf.random.uniform([size]).op
+    with Flowd(tmp_path, "--memory-limit=128M") as server:
+        session = server.session()
+        for megabytes in 4, 5, 6, 7, 9, 11, 13, 15, 19, 23:  # Blocks of ten sizes, which together almost fill it.
+            session.run(scratch, {size: (megabytes << 18) - 100})
+        assert session.run(tf.size(x), {x: np.ones(36 << 20, np.uint8)}) == 36 << 20
+
+
+@pytest.mark.parametrize("filling", ["tensors", "sessions"])
+def test_the_default_limit_keeps_the_kernel_from_killing_a_full_task(tmp_path, filling):
+    cap = 192 << 20
+    with contextlib.ExitStack() as stack:
+        try:
+            group = pathlib.Path(f"/sys/fs/cgroup/memory{own_cgroups()['memory']}/flowd-full-{os.getpid()}")
+            group.mkdir()
+        except (KeyError, OSError) as error:
+            pytest.skip(f"cannot make a version 1 cgroup: {error!r}")
+        stack.callback(group.rmdir)
+        (group / "memory.limit_in_bytes").write_text(str(cap))
+        enter = ["sh", "-ec", f'echo $$ >{group}/cgroup.procs; exec "$@"', "sh"]
+        server = stack.enter_context(Flowd(tmp_path, wrapper=enter))
+        if is_sanitized(server):
+            pytest.skip("a sanitized flowd does not measure itself")
+        worker = stack.enter_context(wire.worker(server.address))
+        if filling == "tensors":
+            queue = tf.FIFOQueue(-1, tf.int64)
+            with pytest.raises(tf.errors.ResourceExhaustedError, match="--memory-limit"):
+                server.session().run(endlessly(lambda i: queue.enqueue(tf.fill([1 << 16], i))))
+        else:
+            create = worker.method("CreateWorkerSession").future
+            assert "--memory-limit" in fill(lambda number: create(field(1, f"{number:1000000}")), batch=1)
+        assert worker.error("RunGraph", field(15, bytes(cap)))[0] == "RESOURCE_EXHAUSTED"
+        assert server.json("status")["memory_limit_bytes"] == 128 << 20
