@@ -118,8 +118,10 @@ class Seed:
         )
 
     def save(self, kind):
-        for target in "ops", "graph":
-            save(target, self.graph.SerializeToString(deterministic=True), kind)
+        content = self.graph.SerializeToString(deterministic=True)
+        save("ops", content, kind)
+        if self.graph.library.function or sum(node.op != "Const" for node in self.graph.node) > 4:
+            save("graph", content, kind, 1)
         for node in self.graph.node:
             if node.op == "Const":
                 tensor = node.attr["value"].tensor

@@ -7,7 +7,8 @@
 
 #include "daemon/graph/passes.h"
 
-#define TRIAL_MEMORY_LIMIT (4 << 20)
+/* A little more than memory_check() keeps free, so that queues and tables accept elements. */
+#define TRIAL_MEMORY_LIMIT (5 << 20)
 
 typedef struct Outcome {
     const OpNode *node;
