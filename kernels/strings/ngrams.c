@@ -43,7 +43,10 @@ static int64_t slide(Call *call, RowRange row, int64_t width, int64_t at, Buffer
     for (int64_t i = 0, first = row.begin - padding; at >= 0 && i < count; i++, first++) {
         if (G_UNLIKELY(call->step->cancelled))
             TRY(call_check_wanted(call));
-        for (int64_t token = first; token < first + width; token++) {
+        /* Padding that adds no text would take time that no memory limit bounds. */
+        int64_t from = grams->separator.size || grams->left_pad.size ? first : MAX(first, row.begin);
+        int64_t to = grams->separator.size || grams->right_pad.size ? first + width : MIN(first + width, row.end);
+        for (int64_t token = from; token < to; token++) {
             if (token > first)
                 buffer_append_span(text, grams->separator);
             buffer_append_span(text, token < row.begin  ? grams->left_pad
