@@ -3,6 +3,7 @@
 
 #include "kernels/collections/arithmetic.h"
 #include "kernels/image/images.h"
+#include "kernels/io/file-op.h"
 #include "kernels/parallel.h"
 #include "kernels/reduce/fold.h"
 
@@ -79,7 +80,7 @@ static int32_t suppress(const Call *call, const Boxes *boxes, const Rule *rule, 
         if (boxes->scores[i * boxes->score_stride] > rule->min_score)
             heap[waiting++] = (Candidate){boxes->scores[i * boxes->score_stride], i};
     make_heap(heap, waiting);
-    while (waiting > 0 && count < rule->limit && !call->step->cancelled) {
+    while (waiting > 0 && count < rule->limit && !call_cancelled(call)) {
         float score = heap->score;
         bool alive = compare_with_taken(boxes, rule, heap, taken, count), demoted = alive && heap->score != score;
         if (alive && !demoted)
@@ -137,6 +138,7 @@ static int suppression_cpu(Call *call) {
     boxes.overlaps = by_matrix ? boxes.corners : NULL;
     Candidate *taken = heap + boxes.count;
     int32_t count = suppress(call, &boxes, &rule, heap, taken);
+    TRY(call_check_wanted(call));
     for (int i = 0; i < call->n_out; i++) {
         const Shape *shape =
             i > 0 && i == call->n_out - 1 ? SHAPE() : SHAPE(((SuppressionOp *)call->state)->pad ? rule.limit : count);
@@ -233,6 +235,7 @@ static int combined_cpu(Call *call) {
         !(job.counts = call_scratch(call, lists, sizeof *job.counts)))
         return -1;
     parallel_for(lists, 20 * (double)job.boxes, suppress_classes, &job);
+    TRY(call_check_wanted(call));
     for (int64_t image = 0; image < images; image++)
         output_best(&job, image);
     return 0;

@@ -1,7 +1,7 @@
 /* What the rows of all ops that touch files share. */
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/strand.h"
 
 typedef struct FileOp {
     int (*run)(Call *call);
@@ -16,7 +16,13 @@ int file_op_cpu(Call *call);
 /* The path in an input that has one element. */
 const char *call_path(Call *call, int index);
 
-/* For loops that may run long. */
+/* On the call's own thread. The step of a function learns only between kernels that its strand was cancelled. */
+static inline bool call_cancelled(const Call *call) {
+    return call->step->cancelled || (current_strand && current_strand->cancelled);
+}
+
+/* For loops that may run long. It also reads the clock. */
 static inline int call_check_wanted(Call *call) {
-    return call_abandoned(call) ? status_set(call->status, STATUS_CANCELLED, "The step has ended") : 0;
+    bool wanted = !call_cancelled(call) && !call_abandoned(call);
+    return wanted ? 0 : status_set(call->status, STATUS_CANCELLED, "The step has ended");
 }

@@ -41,7 +41,7 @@ static int64_t slide(Call *call, RowRange row, int64_t width, int64_t at, Buffer
     int64_t padding = grams->padding < 0 ? width - 1 : MIN(grams->padding, width - 1);
     int64_t count = MAX(row.end - row.begin + 2 * padding - width + 1, 0);
     for (int64_t i = 0, first = row.begin - padding; at >= 0 && i < count; i++, first++) {
-        if (G_UNLIKELY(call->step->cancelled))
+        if (G_UNLIKELY(call_cancelled(call)))
             TRY(call_check_wanted(call));
         /* Padding that adds no text would take time that no memory limit bounds. */
         int64_t from = grams->separator.size || grams->left_pad.size ? first : MAX(first, row.begin);

@@ -74,7 +74,7 @@ typedef struct Matcher {
 
 /* 1 if there is a match at or after `start`. */
 static int find(const Matcher *matcher, const String *subject, size_t start) {
-    if (G_UNLIKELY(matcher->call->step->cancelled))
+    if (G_UNLIKELY(call_cancelled(matcher->call)))
         TRY(call_check_wanted(matcher->call));
     PCRE2_SPTR text = (PCRE2_SPTR)string_data(subject);
     int result = pcre2_match(matcher->code, text, string_size(subject), start, 0, matcher->data, matcher->limits);
