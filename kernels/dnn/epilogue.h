@@ -53,6 +53,6 @@ typedef struct EpilogueJob {
 /* `job` starts zeroed, and output 0 is not empty. */
 int epilogue_job_init(EpilogueJob *job, const Epilogue *epilogue, Call *call);
 void epilogue_job_clear(EpilogueJob *job);
-/* Takes a range of the output's rows. */
-void epilogue_job_run(void *job, int64_t begin, int64_t end);
+/* A ParallelRange of the output's rows, with the job as its context. */
+void epilogue_job_run(void *context, int64_t begin, int64_t end);
 void epilogue_job_run_all(EpilogueJob *job);
