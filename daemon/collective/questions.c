@@ -18,7 +18,7 @@ static void on_answer(Petition *petition, DeviceGroup *group, const CompleteInst
         status_copy(&instance->refusal, error);
     else if (group)
         instance->offered = object_ref(group);
-    else
+    else if (confirmation)
         keep_confirmation(instance, confirmation);
     instance_answered(instance);
 }

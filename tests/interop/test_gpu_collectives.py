@@ -1,6 +1,7 @@
 """Collectives among simulated GPUs, through the host and on the stand-in for NCCL."""
 
 import concurrent.futures
+import contextlib
 import os
 import unittest.mock
 
@@ -126,6 +127,28 @@ def test_instances_and_groups_may_come_in_any_order(tmp_path):
                     if rank in members
                 }
         assert workers.counts("nccl_operations") == [36, 36, 54]
+
+
+def test_a_task_that_is_behind_takes_its_groups_in_the_leaders_order(tmp_path):
+    with GpuWorkers(tmp_path, 3) as workers, contextlib.ExitStack() as stack:
+
+        def start(group, tasks):
+            return stack.enter_context(workers.started(lambda _: reduce([1.0 * group], 2, group, group=group), tasks))
+
+        def finish(runs):
+            return [run.result()[0][0] for run in runs]
+
+        for group, tasks in (1, [0, 1]), (2, [0, 1]), (3, [0, 2]):
+            finish(start(group, tasks))
+        workers.worker[2].cards.set("nccl_stalls", 1)
+        runs = start(3, [0, 2])
+        wait_until(lambda: workers.counts("nccl_launches") == [4, 2, 2])
+        runs += start(2, [0, 1])
+        wait_until(lambda: workers.counts("nccl_launches") == [4, 3, 2])
+        runs += start(1, [0, 1])
+        wait_until(lambda: [row["joined"] for row in workers.pending()] == [2] * 3)
+        workers.worker[2].cards.set("nccl_stalls", 0)
+        assert finish(runs) == [6, 6, 4, 4, 2, 2]
 
 
 def test_nothing_is_launched_until_all_have_come_and_agree(tmp_path):

@@ -12,8 +12,8 @@
 #define COMMUNICATOR "communicator"
 #define POLLS_IN_PROGRESS 2
 
-/* nccl.h gives these no prototypes that C would count. */
-ncclResult_t ncclGroupStart(void), ncclGroupEnd(void);
+/* nccl.h declares the group calls with empty parentheses. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
 
 typedef enum Kind { JOIN, ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } Kind;
 
