@@ -38,6 +38,14 @@ int sparse_list_from_inputs(Call *call, bool by_row, Items *list) {
     return 0;
 }
 
+/* For a pass through a long list, whose tensors lie apart in memory. */
+static Tensor *items_in_turn(const Items *list, int64_t index) {
+    const char *later = (const char *)list->at[MIN(index + 12, list->count - 1)];
+    for (size_t offset = 0; offset < sizeof(Tensor) + 64; offset += 64)
+        __builtin_prefetch(later + offset);
+    return list->at[index];
+}
+
 static int read_member(Call *call, const Items *list, int64_t member, Sparse *ret) {
     Tensor *parts[3];
     for (int i = 0; i < 3; i++)

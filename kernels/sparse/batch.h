@@ -9,11 +9,3 @@ int sparse_list_from_inputs(Call *call, bool by_row, Items *list);
 /* Makes the three outputs one sparse tensor, with a member of the list at each position of the leading `batch` axes.
  * The other axes are as long as the longest member's. */
 int sparse_list_to_outputs(Call *call, const Items *list, const Shape *batch);
-
-/* For a pass through a long list, whose tensors lie apart in memory. */
-static inline Tensor *items_in_turn(const Items *list, int64_t index) {
-    const char *later = (const char *)list->at[MIN(index + 12, list->count - 1)];
-    for (size_t offset = 0; offset < sizeof(Tensor) + 64; offset += 64)
-        __builtin_prefetch(later + offset);
-    return list->at[index];
-}

@@ -3,38 +3,33 @@
 #include "kernels/sparse/batch.h"
 #include "kernels/tensor-proto.h"
 
-static int wrap(Tensor *out, int64_t index, Tensor *part, Status *status) {
-    if (out->dtype == DT_VARIANT) {
-        Variant *variant = variant_new(VARIANT_TENSOR, NULL, status);
-        tensor_set_object(out, index, variant);
-        return variant ? items_append(&variant->items, part, status) : -1;
+/* A variant takes the part away, which spares it two atomic writes when it has left the cache. */
+static int wrap(Tensor *out, int64_t index, Tensor **part, Status *status) {
+    if (out->dtype == DT_STRING) {
+        String *string = tensor_serialize(*part, status);
+        tensor_set_object(out, index, string);
+        return string ? 0 : -1;
     }
-    String *string = tensor_serialize(part, status);
-    tensor_set_object(out, index, string);
-    return string ? 0 : -1;
+    Variant *variant = variant_new(VARIANT_TENSOR, NULL, status);
+    tensor_set_object(out, index, variant);
+    if (!variant || items_resize(&variant->items, 1, status) < 0)
+        return -1;
+    variant->items.at[0] = g_steal_pointer(part);
+    return 0;
 }
 
-/* Each stage follows the pointer that the one before has fetched. */
-static void prefetch_wrapped(const Tensor *in, int64_t index) {
-    const Variant *far = tensor_object_in_turn(in, MIN(index + 16, in->count - 1));
-    const Variant *near = tensor_object(in, MIN(index + 8, in->count - 1));
-    if (far)
-        __builtin_prefetch(far->items.at);
-    if (near && near->items.count > 0)
-        __builtin_prefetch(near->items.at[0], 1);
-}
-
-static Tensor *unwrap(const Tensor *in, int64_t index, Status *status) {
+/* The result is borrowed from `in` or from `parsed`. */
+static Tensor *unwrap(const Tensor *in, int64_t index, Items *parsed, Status *status) {
     if (in->dtype == DT_VARIANT) {
-        prefetch_wrapped(in, index);
+        const Variant *later = tensor_object_in_turn(in, MIN(index + 16, in->count - 1));
+        __builtin_prefetch(later ? later->items.at : NULL);
         const Variant *variant = variant_at(in, index, VARIANT_TENSOR, status);
-        return variant ? tensor_ref(variant->items.at[0]) : NULL;
+        return variant ? variant->items.at[0] : NULL;
     }
     const String *string = tensor_object(in, index);
-    Tensor *part = tensor_parse(string_data(string), string_size(string), status);
-    if (!part)
+    if (!(parsed->at[index] = tensor_parse(string_data(string), string_size(string), status)))
         status_prefix(status, "Could not parse serialized proto");
-    return part;
+    return parsed->at[index];
 }
 
 static int check_carrier(Call *call, DType dtype) {
@@ -51,10 +46,10 @@ static int serialize_cpu(Call *call) {
     if (!call_output(call, 0, many ? SHAPE(list.count / 3, 3) : SHAPE(3)))
         return -1;
     for (int64_t i = 0; i < list.count; i++)
-        if (i >= 3 && items_in_turn(&list, i) == list.at[i - 3]) /* The rows share a shape. */
+        if (i >= 3 && i % 3 == 2) /* The rows share a shape. */
             tensor_set_object(call->out[0], i, object_ref(tensor_object(call->out[0], i - 3)));
         else
-            TRY(wrap(call->out[0], i, list.at[i], call->status));
+            TRY(wrap(call->out[0], i, &list.at[i], call->status));
     return 0;
 }
 
@@ -65,10 +60,12 @@ static int deserialize_cpu(Call *call) {
     if (batch.rank == 0 || batch.dims[--batch.rank] != 3)
         return call_invalid(call, "The last dimension of serialized_sparse must be 3, but its shape is %s",
                             SHAPE_TEXT(&in->shape));
-    ITEMS(list);
-    TRY(items_resize(&list, in->count, call->status));
+    ITEMS(parsed);
+    Items list = {call_scratch(call, in->count, sizeof(Tensor *)), in->count};
+    if (!list.at || (in->dtype == DT_STRING && items_resize(&parsed, in->count, call->status) < 0))
+        return -1;
     for (int64_t i = 0; i < in->count; i++)
-        if (!(list.at[i] = unwrap(in, i, call->status)))
+        if (!(list.at[i] = unwrap(in, i, &parsed, call->status)))
             return -1;
     return sparse_list_to_outputs(call, &list, &batch);
 }
