@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from bench.__main__ import stock_command
+from bench.__main__ import stock_command, with_unit
 from examples.local_cluster import BUILD, Addresses, child, exit_on_signals, flowd_command, local_cluster
 
 CHAIN_OPS = 1000
@@ -75,7 +75,7 @@ def command_seconds(*arguments: str) -> float:
 
 
 def show(what: str, seconds: Sequence[float]) -> None:
-    cells = [f"{1e3 * value:.3g} ms" for value in seconds]
+    cells = [with_unit(value, "s") for value in seconds]
     print("|", " | ".join([what, *cells, *["-"] * (3 - len(cells))]), "|", flush=True)
 
 
@@ -95,7 +95,7 @@ def main() -> None:
         show("Step that echoes 16 bytes", [timer("small", "echo", 2000) for timer in timers])
         show("The same from 16 processes at once", [from_16(timer) for timer in timers])
         show(f"Step that echoes {LARGE_BYTES >> 20} MiB", [timer("large", "echo", 9) for timer in timers])
-        show(f"Step of {CHAIN_OPS} tiny ops", [timer("small", "chain", 1000) for timer in timers])
+        show(f"Step of {CHAIN_OPS:,} tiny ops", [timer("small", "chain", 1000) for timer in timers])
         with child([str(BUILD / "flowctl"), *ways[0], "top", "--seconds=600"]):
             show("The same while `top` runs", [timer("small", "chain", 1000) for timer in timers[:2]])
         for verb in "status", "step list":
