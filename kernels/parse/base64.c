@@ -2,6 +2,7 @@
  * do costs more than the coding itself. */
 #include "kernels/parse/base64.h"
 
+#include "kernels/strings/fill.h"
 #include "kernels/strings/rewrite.h"
 
 static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
@@ -74,16 +75,19 @@ static int pad_init(const OpNode *node, void *state, Status *status) {
     return 0;
 }
 
-static int encode_cpu(Call *call) {
-    if (!call_output(call, 0, &call->in[0]->shape))
-        return -1;
-    for (int64_t i = 0; i < call->in[0]->count; i++) {
+static int encode_range(Call *call, const void *unused, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i++) {
         String *text = encode(tensor_span(call->in[0], i), *(bool *)call->state, call->status);
         if (!text)
             return -1;
         tensor_set_object(call->out[0], i, text);
     }
     return 0;
+}
+
+static int encode_cpu(Call *call) {
+    Tensor *out = call_output(call, 0, &call->in[0]->shape);
+    return out ? strings_fill(call, out, out->count, strings_nanoseconds_each(call->in[0]), encode_range, NULL) : -1;
 }
 
 static int decode(Call *call, Span text, Buffer *out) {

@@ -1,4 +1,5 @@
 /* Counting the values in each row of a dense, sparse or ragged tensor, into dense bins or a sparse tensor. */
+#include "kernels/parallel.h"
 #include "kernels/ragged/ragged.h"
 #include "kernels/reduce/fold-segments.h"
 #include "kernels/sparse/groups.h"
@@ -105,6 +106,20 @@ static int tally(Call *call, Tensor *out, const int64_t *bins, int64_t count) {
     return 0;
 }
 
+typedef struct Binning {
+    const Counted *counted;
+    int64_t size, *bins;
+} Binning;
+
+static void find_bins(void *context, int64_t begin, int64_t end) {
+    const Binning binning = *(Binning *)context;
+    const Counted counted = *binning.counted;
+    for (int64_t i = begin; i < end; i++) {
+        int64_t value = tensor_index(counted.values, i);
+        binning.bins[i] = value >= 0 && value < binning.size ? row_of(&counted, i) * binning.size + value : ROW_NONE;
+    }
+}
+
 static int bincount_cpu(Call *call) {
     Counted counted;
     int64_t size;
@@ -112,14 +127,12 @@ static int bincount_cpu(Call *call) {
     if (size < 0)
         return call_invalid(call, "size (%" PRId64 ") must be non-negative", size);
     TRY(read_input(call, &counted));
-    int64_t count = counted.values->count, *bins = call_scratch(call, count, sizeof *bins);
-    if (!bins || !call_output(call, 0, counted.row_ids ? SHAPE(counted.rows, size) : SHAPE(size)))
+    int64_t count = counted.values->count;
+    Binning binning = {&counted, size, call_scratch(call, count, sizeof(int64_t))};
+    if (!binning.bins || !call_output(call, 0, counted.row_ids ? SHAPE(counted.rows, size) : SHAPE(size)))
         return -1;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t value = tensor_index(counted.values, i);
-        bins[i] = value >= 0 && value < size ? row_of(&counted, i) * size + value : ROW_NONE;
-    }
-    return tally(call, call->out[0], bins, count);
+    parallel_for(count, 1, find_bins, &binning);
+    return tally(call, call->out[0], binning.bins, count);
 }
 
 static int count_cpu(Call *call) {
