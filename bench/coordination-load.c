@@ -17,6 +17,7 @@
 
 #define SERVICE "/xla.coordination.CoordinationService/"
 #define MOST_PAIRS 20000
+#define MOST_PAIRS_EACH 2000
 #define MOST_VALUE_BYTES (256 << 20) /* Of all pairs together. */
 #define TIMEOUT_SECONDS 120
 
@@ -185,7 +186,7 @@ int main(int argc, char **argv) {
         processes[i].caller.task_incarnation = i + 1;
     }
     double startup = time_phase(start_up, 4);
-    int n_calls = 2 * (int)MAX(MIN(MOST_PAIRS, MOST_VALUE_BYTES / size) / count, 1);
+    int n_calls = 2 * (int)CLAMP(MIN(MOST_PAIRS, MOST_VALUE_BYTES / size) / count, 1, MOST_PAIRS_EACH);
     double rate = n_calls * n_processes / time_phase(insert_or_get, n_calls);
     printf("{\"startup_seconds\": %.4f, \"calls_per_second\": %.0f}\n", startup, rate);
     return 0;
