@@ -27,6 +27,10 @@ check_PROGRAMS += tests/unit/test-rendezvous
 tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c $(unit_daemon_sources)
 tests_unit_test_rendezvous_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
+check_PROGRAMS += tests/unit/test-workers
+tests_unit_test_workers_SOURCES = tests/unit/test-workers.c $(unit_daemon_sources)
+tests_unit_test_workers_LDADD = $(daemon_libs) $(CHECK_LIBS)
+
 check_PROGRAMS += tests/unit/test-team
 tests_unit_test_team_SOURCES = tests/unit/test-team.c kernels/team.c
 tests_unit_test_team_LDADD = $(unit_libs)
