@@ -64,7 +64,8 @@ holds on the system bus, where other users may see only the status.
 
 A caller on another host is admitted if that host is in the cluster or in
 *--allow*. That admits every user of the host. Names are resolved again when a
-caller matches none.
+caller matches none, or matches an answer that is over 30 seconds old. While the
+name server is away, its last answers stand.
 
 Others get PERMISSION_DENIED, with the setting that would admit them, before
 their request is read. Health checks are open to all.
