@@ -96,11 +96,7 @@ POOL_INLINE void F(pool_lanes)(const Pool *pool, const PoolBox *box, int64_t in,
     default: F(first_maximum)(box, images + in, step, best, where, lanes);
     }
     if (pool->pass == POOL_MAX_GRAD) {
-        T passed[POOL_LANES];
-        bool always = !pool->rectifies;
-        EACH_LANE (c)
-            passed[c] = gradient[out + c] * (T)(always | (best[c] > 0));
-        F(max_grad)(box, result + in, step, where, passed, lanes);
+        F(max_grad)(box, result + in, step, where, gradient + out, lanes);
         return;
     }
     int64_t origin = pool->argmax && !pool->argmax_counts_batch ? in % step : in;

@@ -5,6 +5,7 @@
 #include "kernels/array/region.h"
 #include "kernels/dnn/loops.h"
 #include "kernels/gpu/dnn.h"
+#include "kernels/math/elements.h"
 #include "kernels/nn/adapter.h"
 #include "kernels/parallel.h"
 
@@ -41,7 +42,8 @@ static int pool_init(const OpNode *node, void *state, Status *status) {
         op->argmax_counts_batch = attr_bool(node, "include_batch_in_index");
         values &= 3;
     }
-    op->rectifies = attr_find(node, POOL_RECTIFIES_ATTR);
+    op->rectifies =
+        attr_find(node, POOL_RECTIFIES_ATTR) && op->kind.pass == POOL_MAX_GRAD && node->output_types[0] == DT_FLOAT;
     op->adapter = adapter_for(node, pool_type(node->output_types[0]), values, 1);
     if (op->attrs.channels_first)
         adapter_move_channels(&op->adapter, values, 1);
@@ -105,8 +107,12 @@ static void scatter_images(void *context, int64_t begin, int64_t end) {
     int64_t pixels = window_out_pixels(&pool->window);
     size_t image_bytes = window_in_pixels(&pool->window) * pool->window.channels * dtype_size(pool->dtype);
     for (int64_t image = begin; image < end; image++) {
-        memset((char *)pool->result + image * image_bytes, 0, image_bytes);
+        char *result = (char *)pool->result + image * image_bytes;
+        memset(result, 0, image_bytes);
         pool_pixels(context, image * pixels, (image + 1) * pixels);
+        if (pool->rectifies)
+            elements_apply(FORMULA_RELU_GRAD, DT_FLOAT, result, result,
+                           (const char *)pool->images + image * image_bytes, (int64_t)(image_bytes / sizeof(float)));
     }
 }
 

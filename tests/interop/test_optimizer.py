@@ -294,7 +294,8 @@ def test_waiting_for_arithmetic_keeps_its_deadness_and_the_effects_before_it(sha
 
 def test_a_relu_gradient_rides_on_the_pooling_gradient(compare, shared_server, rng):
     def build(x, gradient):
-        return tf.gradients(tf.nn.max_pool2d(tf.nn.relu(x), 3, 2, "SAME"), x, gradient)
+        result = tf.gradients(tf.nn.max_pool2d(tf.nn.relu(x), 3, 2, "SAME"), x, gradient)[0]
+        return result, tf.sign(1 / result)  # Which tells the two zeros apart.
 
     inputs = [rng.integers(-9, 4, shape).astype("f") for shape in ([2, 8, 7, 37], [2, 4, 4, 37])]
     compare(build, *inputs, tolerance=0)
