@@ -11,7 +11,7 @@
     ROW(LOOP_DEPTH, 256, RESOURCE_EXHAUSTED, "loop-depth", "Loops can be nested", "deep") \
     ROW(GRAPH_NODES, 10000000, RESOURCE_EXHAUSTED, "graph-nodes", "A graph can have", "nodes") \
     ROW(TENSOR_RANK, 16, INVALID_ARGUMENT, "tensor-rank", "A tensor can have", "dimensions") \
-    ROW(TENSOR_SIZE, (int64_t)1 << 40, RESOURCE_EXHAUSTED, "tensor-size", "A tensor can have", "bytes") \
+    ROW(TENSOR_SIZE, (int64_t)1 << 48, RESOURCE_EXHAUSTED, "tensor-size", "A tensor can have", "bytes") \
     ROW(SESSIONS, 100000, RESOURCE_EXHAUSTED, "sessions", "A task can have", "sessions of each kind") \
     ROW(PENDING_CALLS, 500000, RESOURCE_EXHAUSTED, "pending-calls", "A task can have", "unanswered calls") \
     ROW(DECOMPRESSED_SIZE, INT32_MAX, RESOURCE_EXHAUSTED, "decompressed-size", "A string or record can expand to", \

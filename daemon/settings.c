@@ -75,7 +75,7 @@ static const Setting table[] = {
      1, 1e8},
     {"max-tensor-rank", SETTING_INTEGER, AT_LIMIT(TENSOR_RANK), "N", "Dimensions of a tensor (default: 16)", 1,
      SHAPE_MAX_RANK},
-    {"max-tensor-size", SETTING_BYTES, AT_LIMIT(TENSOR_SIZE), "SIZE", "Of one tensor (default: 1T)", 1 << 16, 1e15},
+    {"max-tensor-size", SETTING_BYTES, AT_LIMIT(TENSOR_SIZE), "SIZE", "Of one tensor (default: 256T)", 1 << 16, 1e15},
     {"max-sessions", SETTING_INTEGER, AT_LIMIT(SESSIONS), "N",
      "Sessions, worker sessions and eager contexts, each (default: 100000)", 1, INT32_MAX},
     {"max-pending-calls", SETTING_INTEGER, AT_LIMIT(PENDING_CALLS), "N", "Calls not yet answered (default: 500000)", 16,

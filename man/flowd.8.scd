@@ -239,7 +239,8 @@ that names it.
 	The default, and the most, is 16.
 
 *--max-tensor-size* _SIZE_
-	Of one tensor, not counting what its strings or variants hold. The default is 1T.
+	Of one tensor, not counting what its strings or variants hold. The default is
+	256T, so that only *--memory-limit* applies.
 
 *--max-sessions* _N_
 	How many sessions the task may have, and as many worker sessions of other

@@ -27,8 +27,8 @@ static atomic_int tls_port;
  * that nobody is waiting, it tries again at the next caller. Its call comes here, since a program's symbols take
  * precedence.
  */
-int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags) {
-    int accepted = (int)syscall(SYS_accept4, fd, address.__sockaddr__, size, flags), error = errno;
+int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags) {
+    int accepted = (int)syscall(SYS_accept4, fd, addr.__sockaddr__, addr_len, flags), error = errno;
     if (accepted < 0) {
         SocketAddress own = listen_address_of(fd);
         errno = port_of(&own) == tls_port && error != EINTR ? EAGAIN : error;
