@@ -1,8 +1,8 @@
 /* The executor. A step is one run of a plan.
  *
  * One thread at a time runs a step's instructions, and kernels fan out by themselves where that pays. A step starts on
- * the caller's thread and moves to a worker when it meets real work. While all it has left are blocked ops, it holds no
- * thread at all. */
+ * the caller's thread and moves to a worker when it meets real work, unless the plan's last step was short. While all
+ * it has left are blocked ops, it holds no thread at all. */
 #pragma once
 
 #include "daemon/exec/dataflow.h"
