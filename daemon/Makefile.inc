@@ -63,6 +63,7 @@ daemon_sources = \
 	daemon/graph/controls.c \
 	daemon/graph/device.c daemon/graph/device.h \
 	daemon/graph/duplicates.c \
+	daemon/graph/expansion.c \
 	daemon/graph/export.c \
 	daemon/graph/frames.c \
 	daemon/graph/function.c daemon/graph/function.h \

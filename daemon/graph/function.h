@@ -32,6 +32,8 @@ typedef struct Body {
 
 /* Whether the node is in a copy of that function's body already. */
 bool node_is_within(const Node *node, const char *function);
+/* Fails if the bodies of all the graph's calls, branches and loops together have too many nodes. */
+int functions_check_expansion(const Graph *graph, Status *status);
 int function_inline(Graph *graph, const CallSite *site, Body *ret, Status *status);
 /* Whether the function gives back its argument `index` unchanged, as its output `index`. */
 bool function_passes_through(const Graph *graph, const NameAttrList *function, int index, int n_arguments);

@@ -299,6 +299,7 @@ static void unplace_state_users(Graph *graph) {
 
 int graph_lower(Graph *graph, const GPtrArray *devices, bool soft, Status *status) {
     bool top_has_switch = nodes_have_switch((Node **)graph->nodes->pdata, graph->nodes->len), changed = false;
+    TRY(functions_check_expansion(graph, status));
     /* Sorting after each level drops the nested calls that nothing needs. */
     for (;; changed = true) {
         TRY(graph_check_edges(graph, status));

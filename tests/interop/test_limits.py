@@ -135,11 +135,13 @@ def test_the_limit_is_exact_and_named(strict, case):
     run(LIMITS[name])
 
 
-def test_functions_that_double_at_each_level_stop_at_the_node_limit(tmp_path):
+def test_functions_that_double_at_each_level_stop_at_the_node_limit(shared_server):
     graph = calling_graph([[level + 1] * 2 for level in range(40)] + [[]])
-    with Flowd(tmp_path, "--max-graph-nodes=20000") as server, wire.master(server.address) as master:
+    with wire.master(shared_server.address) as master:
         session = field(1, master("CreateSession", field(1, graph))[1][0])
-        assert "--max-graph-nodes" in master.error("RunStep", session, field(3, "call:0"))[1]
+        details = master.error("RunStep", session, field(3, "call:0"))[1]
+        master("CloseSession", session)
+    assert details.startswith("Cannot inline the functions of 'call'") and "--max-graph-nodes" in details
 
 
 @pytest.mark.parametrize("algorithm", ["", "deflate", "gzip"])
