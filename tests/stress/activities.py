@@ -53,6 +53,9 @@ class Activity(threading.Thread):
         waited = time.monotonic() - self.attempted_at
         expect(waited < PATIENCE, "hang", f"{self.name} has had no answer for {waited:.0f} s")
 
+    def awaits_members(self):
+        return False
+
     def survives(self, error):
         if isinstance(error, grpc.RpcError):
             return error.code() == grpc.StatusCode.UNAVAILABLE
@@ -189,6 +192,10 @@ class Reducing(SessionActivity):
                 )
                 for length in self.LENGTHS
             ]
+
+    def awaits_members(self):
+        """A group that has ended between two steps forms anew, and rightly waits until all its members are there."""
+        return "the group has" in self.master.server.ctl("collective", "list", check=False).stdout
 
     def advance(self):
         number = next(self.attempts)

@@ -17,7 +17,7 @@ def dependents_fail(campaign, task):
     """A job must hear of a lost task from its master, while the task is still lost."""
     affected = [each for each in campaign.activities if task in each.needs and each.master is not task]
     before = {each: each.failures for each in affected}
-    return lambda: all(each.failures > failures for each, failures in before.items())
+    return lambda: all(each.failures > failures or each.awaits_members() for each, failures in before.items())
 
 
 @contextlib.contextmanager
