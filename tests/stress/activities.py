@@ -225,7 +225,7 @@ class Barriers(Activity):
 
         late = self.calls[number % len(self.calls)]
         waits = {control: arrive(control) for control in self.calls if control is not late}
-        time.sleep(PAUSE)
+        time.sleep(PAUSE if number % 50 else 1)  # Now and then long enough even for a busy machine.
         early = any(wait.done() and not wait.exception() for wait in waits.values())
         expect(not early, "wrong value", f"the barrier b{number} let a task pass before the last had come")
         self.calling["barrier"].set()
