@@ -14,7 +14,9 @@
     ({ \
         static typeof(name) *_Atomic original; \
         typeof(name) *known = original; \
-        known ? known : (original = (typeof(name) *)dlsym(RTLD_NEXT, #name)); \
+        if (!known) \
+            original = known = (typeof(name) *)dlsym(RTLD_NEXT, #name); \
+        known; \
     })
 
 /* As mutexes, and not just as order, so that locks which are taken in both orders are reported too. */

@@ -27,12 +27,17 @@ STEPS, TIME_OUTS, SESSIONS_AND_CONTEXTS = 10_000, 50, 10  # In a round, with one
 QUIET_SECONDS = 5.5
 # What malloc's arenas and the threads' stacks vary by. A leak of 3 bytes in each of a million steps is more.
 RESIDENT_SLACK_KIB = 2048
+# These start a thread when all of theirs are busy, which may first happen at any time, and keep it. All but the first
+# are gRPC's.
+CORES = os.cpu_count()
+POOLS = collections.Counter({"flowd-worker": CORES + 4, "default-executo": 2 * CORES, "grpc_global_tim": 3})
 
 
 @dataclasses.dataclass
 class Usage:
     resident_kib: int  # Without the pages of files, which the kernel may take back at any time.
-    threads: int
+    threads: int  # But for those in POOLS.
+    pooled_threads: int
     descriptors: int
 
     @classmethod
@@ -40,10 +45,15 @@ class Usage:
         process = pathlib.Path(f"/proc/{server.process.pid}")
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         resident = sum(int(status[name].split()[0]) for name in ("RssAnon", "RssShmem"))
-        return cls(resident, int(status["Threads"]), len(os.listdir(process / "fd")))
+        names = collections.Counter()
+        for name in process.glob("task/*/comm"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                names[name.read_text().strip()] += 1
+        return cls(resident, (names - POOLS).total(), (names & POOLS).total(), len(os.listdir(process / "fd")))
 
     def excess_over(self, warm):
-        allowed = dataclasses.replace(warm, resident_kib=warm.resident_kib + RESIDENT_SLACK_KIB)
+        resident = warm.resident_kib + RESIDENT_SLACK_KIB
+        allowed = dataclasses.replace(warm, resident_kib=resident, pooled_threads=POOLS.total())
         return [name for name, value in vars(self).items() if value > getattr(allowed, name)]
 
 
