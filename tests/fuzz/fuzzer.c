@@ -20,9 +20,6 @@
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
-/* Their header comes with libclang-rt-dev, which the linter does without. */
-void __lsan_disable(void);
-void __lsan_enable(void);
 
 static const Target *const targets[] = {&ops_target, &graph_target,   &config_target,
                                         &npy_target, &tensor_target,  &example_target,
@@ -55,15 +52,6 @@ static void set_timer(int duration) {
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {duration}}, NULL);
 }
 
-/* Together they intern so many strings that GLib outgrows its table, and it leaks the old one on purpose. */
-static void parse_signatures(void) {
-    g_autoptr(GPtrArray) ops = op_list();
-    __lsan_disable();
-    for (guint i = 0; i < ops->len; i++)
-        op_signature(ops->pdata[i]);
-    __lsan_enable();
-}
-
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     for (size_t i = 0; i < G_N_ELEMENTS(targets); i++)
         target = g_strcmp0(targets[i]->name, g_getenv("FUZZ_TARGET")) == 0 ? targets[i] : target;
@@ -74,7 +62,6 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     log_set_level(log_level_parse("error", &edit_status));
     memory_set_limit((size_t)2 * TRIAL_MEMORY_LIMIT);
     signal(SIGPROF, too_slow);
-    parse_signatures();
     trials_start(PATIENCE_MS);
     atexit(trials_stop);
     return 0;
