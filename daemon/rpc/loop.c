@@ -152,6 +152,8 @@ void rpc_loop_start(RpcTraffic traffic) {
     int keep_bytes = (int)MIN(MALLOC_KEEP_BYTES, memory_limit() / MALLOC_KEEP_FRACTION);
     mallopt(M_TRIM_THRESHOLD, keep_bytes);
     mallopt(M_MMAP_THRESHOLD, keep_bytes);
+    /* Each arena keeps its own peak for good, and by default there are eight for each core. */
+    mallopt(M_ARENA_MAX, (int)g_get_num_processors());
     if (traffic == RPC_CROWD) {
         /* A thread that takes over must find the memory that the calls of the last one have freed. */
         mallopt(M_ARENA_MAX, 1);
