@@ -199,7 +199,7 @@ static bool run_instruction(Step *step, int index, bool may_move) {
         if (heavy && time_to_move(step, true) && may_move)
             return false;
         dataflow_take(&step->flow, index);
-        step->current = index;
+        __atomic_store_n(&step->current, index, __ATOMIC_RELAXED); /* For step_latest_kernel(). */
         if (result >= 0)
             run_kernel(step, index, dead);
     } else if (instruction->role == ROLE_ENTER || instruction->role == ROLE_EXIT ||
