@@ -143,9 +143,11 @@ static int note_abilities(Placer *placer, const Node *node) {
         return 0;
     bool only_bookkeeping = def->signature && !(op_node_types(def) & ~TYPE(DT_INT32));
     group->needs_host |= !def->signature || (node->role == ROLE_KERNEL && !only_bookkeeping && !op_node_suits_gpu(def));
+    /* The collectives of one group must share a device, whatever their types. */
     if (def->signature)
         group->has_floats |=
-            node_has_body(node) || (op_node_types(def) & TYPES_FLOAT) ||
+            (def->op && g_str_has_prefix(def->op->name, "Collective")) || node_has_body(node) ||
+            (op_node_types(def) & TYPES_FLOAT) ||
             (node == group->state && attr_declared(def, "dtype") && dtype_in(attr_type(def, "dtype"), TYPES_FLOAT));
     return 0;
 }

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include "kernels/gpu/internal.h"
+#include "kernels/gpu/local-ranks.h"
 
 int gpu_count;
 static Gpu *gpus;
@@ -124,7 +125,7 @@ void gpus_trim(void) {
         if (!g_rec_mutex_trylock(&gpu->lock))
             continue;
         STATUS(kept_as_the_loss);
-        if (gpu->routines && gpu_submit(gpu, true, &kept_as_the_loss) == 0)
+        if (gpu->routines && !local_ranks_are_running() && gpu_submit(gpu, true, &kept_as_the_loss) == 0)
             pool_trim(gpu);
         g_rec_mutex_unlock(&gpu->lock);
     }

@@ -269,6 +269,16 @@ def test_mirrored_strategy(tmp_path, rng, reducer):
         assert workers.counts("nccl_operations") == [6]
 
 
+def test_without_a_device_floats_and_integers_share_a_group(tmp_path):
+    def build(rank):
+        with tf.device(None), tf.device(task_name(rank)):
+            return reduce(rank + 1, 2, 1), reduce(rank + 1.0, 2, 2)
+
+    with GpuWorkers(tmp_path, 2) as workers:
+        assert workers.results(build) == [(3, 3)] * 2
+        assert workers.counts("nccl_operations") == [1, 1]
+
+
 def test_a_group_cannot_mix_cpus_and_gpus(tmp_path):
     def build(rank):
         with tf.device(f"/device:{['CPU', 'GPU'][rank]}:0"):
