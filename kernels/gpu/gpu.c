@@ -63,6 +63,8 @@ static int find(const GpuOptions *options, Status *status) {
         gpus[i] = (Gpu){backend, i, numbers[i], .tf32 = options->tf32, options->on_lost, options->on_refused};
         TRY(backend->describe(numbers[i], &gpus[i].card, status));
     }
+    for (int i = 0; i < count; i++)
+        g_rec_mutex_init(&gpus[i].lock);
     gpu_count = count;
     return 0;
 }
@@ -142,6 +144,7 @@ void gpus_release(void) {
         if (gpu->context)
             gpu->backend->close(gpu->context);
         g_free(gpu->loss);
+        g_rec_mutex_clear(&gpu->lock);
     }
     gpu_count = 0;
     g_clear_pointer(&gpus, g_free);
