@@ -45,14 +45,22 @@ static void resource_clear(Resource *resource) {
     g_rw_lock_writer_unlock(&resource->lock);
 }
 
-static void resource_destroy(Object *object) {
-    Resource *resource = (Resource *)object;
+static void resource_free(Resource *resource) {
     resource_clear(resource);
     if (resource->kind->finalize)
         resource->kind->finalize(resource);
     name_clear(&resource->id);
     g_rw_lock_clear(&resource->lock);
     g_free(resource);
+}
+
+/* Resources can hold each other's handles in a chain of any length, so this does not recurse. */
+static void resource_destroy(Object *object) {
+    static _Thread_local GQueue waiting;
+    g_queue_push_tail(&waiting, object);
+    if (waiting.length == 1)
+        for (; waiting.head; g_queue_pop_head(&waiting))
+            resource_free(waiting.head->data);
 }
 
 static Resource *resource_new(const ResourceKind *kind, const ResourceName *id, ResourceSetup setup, Call *call) {
