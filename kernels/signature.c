@@ -9,6 +9,15 @@
         (array)[(count)++] = (item); \
     } while (0)
 
+/* Not g_intern_string(): GLib leaks its table when all ops' strings outgrow it, and LeakSanitizer reports that. */
+static const char *keep(const char *text) {
+    static GMutex lock;
+    static GStringChunk *kept;
+    LOCKED(&lock);
+    kept = kept ?: g_string_chunk_new(4096);
+    return g_string_chunk_insert_const(kept, text);
+}
+
 /* Splits at the first `separator`, and returns the trimmed part before it. NULL once nothing is left. */
 static const char *take_until(const char **text, const char *separator) {
     if (!*text)
@@ -16,14 +25,14 @@ static const char *take_until(const char **text, const char *separator) {
     const char *end = strstr(*text, separator);
     g_autofree char *part = end ? g_strndup(*text, end - *text) : g_strdup(*text);
     *text = end ? end + strlen(separator) : NULL;
-    return g_intern_string(g_strstrip(part));
+    return keep(g_strstrip(part));
 }
 
 static const char *unwrap(const char *text, const char *open, const char *close) {
     if (!g_str_has_prefix(text, open) || !g_str_has_suffix(text, close))
         return NULL;
     g_autofree char *inner = g_strndup(text + strlen(open), strlen(text) - strlen(open) - strlen(close));
-    return g_intern_string(inner);
+    return keep(inner);
 }
 
 static AttrValue *parse_default(const char *kind, const char *text);
