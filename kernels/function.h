@@ -7,9 +7,6 @@
 #include "kernels/collections/items.h"
 #include "kernels/strand.h"
 
-/* How deeply functions and iterators may be nested at run time. */
-#define FUNCTION_MAX_NESTING 1024
-
 /* These three are Objects. */
 typedef struct Plan Plan;
 /* The plans of functions. The state of their kernels, such as a random op's position, lasts as long as the cache. */

@@ -19,6 +19,5 @@ protos += proto/reader.proto
 kernel_libs += -lacl -lisal -lz
 
 check_PROGRAMS += tests/unit/test-bundle
-tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c kernels/io/slice.c kernels/io/table.c kernels/object.c \
-	kernels/shape.c kernels/strings/buffer.c kernels/tensor.c
-tests_unit_test_bundle_LDADD = libcommon.a -lisal $(BASE_LIBS) $(CHECK_LIBS)
+tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c $(unit_daemon_sources)
+tests_unit_test_bundle_LDADD = $(daemon_libs) $(CHECK_LIBS)
