@@ -19,5 +19,6 @@ protos += proto/reader.proto
 kernel_libs += -lacl -lisal -lz
 
 check_PROGRAMS += tests/unit/test-bundle
-tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c $(unit_daemon_sources)
+tests_unit_test_bundle_SOURCES = tests/unit/test-bundle.c
+nodist_tests_unit_test_bundle_SOURCES = $(unit_daemon_sources)
 tests_unit_test_bundle_LDADD = $(daemon_libs) $(CHECK_LIBS)

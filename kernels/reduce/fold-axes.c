@@ -106,7 +106,9 @@ static void plan_pass(Pass *pass, const Shape *shape, int axis) {
     while (pass->stacked * 4 <= pass->length && pass->stacked * pass->inner * 4 <= capacity)
         pass->stacked *= 2;
     int64_t run = CLAMP(PIECE_TILES * capacity / (pass->stacked * pass->inner), PIECE_MIN_RUN, RUN_LENGTH);
-    pass->chunk = !pass->fold_rows ? (pass->strips > 1 ? RUN_LENGTH : run) * pass->stacked : needs_tile(pass) ? capacity : ROW_CHUNK;
+    pass->chunk = !pass->fold_rows   ? (pass->strips > 1 ? RUN_LENGTH : run) * pass->stacked
+                  : needs_tile(pass) ? capacity
+                                     : ROW_CHUNK;
     pass->chunks = divide_up(pass->length, pass->chunk);
 }
 

@@ -1,11 +1,11 @@
 trial_sources = \
 	tests/fuzz/edit.c tests/fuzz/edit.h \
 	tests/fuzz/notation-read.c tests/fuzz/notation-write.c tests/fuzz/notation.h \
-	tests/fuzz/trial.c tests/fuzz/trial.h \
-	$(daemon_sources) $(kernel_sources)
+	tests/fuzz/trial.c tests/fuzz/trial.h
 
 check_PROGRAMS += tests/fuzz/test-findings
 tests_fuzz_test_findings_SOURCES = tests/fuzz/test-findings.c $(trial_sources)
+nodist_tests_fuzz_test_findings_SOURCES = $(unit_daemon_sources)
 tests_fuzz_test_findings_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
 EXTRA_PROGRAMS += tests/fuzz/fuzzer
@@ -16,6 +16,7 @@ tests_fuzz_fuzzer_SOURCES = \
 	tests/fuzz/target-files.c tests/fuzz/target-formats.c tests/fuzz/target-graphs.c tests/fuzz/target.h \
 	$(trial_sources)
 tests_fuzz_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
+nodist_tests_fuzz_fuzzer_SOURCES = $(unit_daemon_sources)
 tests_fuzz_fuzzer_LDADD = $(daemon_libs)
 
 EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds.py $(wildcard $(srcdir)/tests/fuzz/findings/*)
