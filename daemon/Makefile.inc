@@ -85,16 +85,19 @@ daemon_sources = \
 	daemon/log.c daemon/log.h \
 	daemon/master/create-session.c daemon/master/create-session.h \
 	daemon/master/master.c daemon/master/master.h \
+	daemon/master/methods.c \
 	daemon/master/partial-run.c daemon/master/partial-run.h \
 	daemon/master/program.c daemon/master/program.h \
 	daemon/master/roster.c daemon/master/roster.h \
 	daemon/master/run.c daemon/master/run.h \
+	daemon/master/run-metadata.c \
 	daemon/master/session.c daemon/master/session.h \
 	daemon/master/session-config.c daemon/master/session-config.h \
 	daemon/master/step-call.c daemon/master/step-call.h \
 	daemon/metrics/exposition.c daemon/metrics/exposition.h \
 	daemon/metrics/metrics.c daemon/metrics/metrics.h \
 	daemon/rpc/admission.c daemon/rpc/admission.h \
+	daemon/rpc/blame.c daemon/rpc/blame.h \
 	daemon/rpc/call.c daemon/rpc/call.h \
 	daemon/rpc/fanout.c daemon/rpc/fanout.h \
 	daemon/rpc/health.c daemon/rpc/health.h \
@@ -103,13 +106,16 @@ daemon_sources = \
 	daemon/rpc/listener.c daemon/rpc/listener.h \
 	daemon/rpc/loop.c daemon/rpc/loop.h \
 	daemon/rpc/message.c daemon/rpc/message.h \
-	daemon/rpc/peer.c daemon/rpc/peer.h \
+	daemon/rpc/peer.c daemon/rpc/peer.h daemon/rpc/peer-internal.h \
+	daemon/rpc/peer-call.c \
+	daemon/rpc/peer-watch.c \
 	daemon/rpc/quota.c daemon/rpc/quota.h \
 	daemon/rpc/receive.c \
 	daemon/rpc/request-ids.c daemon/rpc/request-ids.h \
 	daemon/rpc/server.c daemon/rpc/server.h \
 	daemon/rpc/socket-owner.c daemon/rpc/socket-owner.h \
 	daemon/rpc/stranger.c daemon/rpc/stranger.h \
+	daemon/rpc/stream.c daemon/rpc/stream.h \
 	daemon/rpc/tls.c daemon/rpc/tls.h \
 	daemon/rpc/tls-listener.c daemon/rpc/tls-listener.h \
 	daemon/service/config-file.c daemon/service/config-file.h \

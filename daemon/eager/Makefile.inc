@@ -11,5 +11,4 @@ daemon_sources += \
 	daemon/eager/results.c daemon/eager/results.h \
 	daemon/eager/routine.c daemon/eager/routine.h \
 	daemon/eager/tensor-store.c daemon/eager/tensor-store.h \
-	daemon/eager/view.c daemon/eager/view.h \
-	daemon/rpc/stream.c daemon/rpc/stream.h
+	daemon/eager/view.c daemon/eager/view.h

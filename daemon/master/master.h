@@ -1,8 +1,11 @@
-/* tensorflow.MasterService, which clients talk to. */
+/* tensorflow.MasterService, which clients talk to, and its table of sessions. */
 #pragma once
 
 #include "daemon/master/session.h"
 #include "daemon/rpc/server.h"
+
+/* How long close and reset wait for other tasks. */
+#define TEARDOWN_TIMEOUT_MS 3000
 
 typedef struct Master {
     Task *task;
@@ -33,5 +36,8 @@ int master_count_sessions(Master *master);
 GPtrArray *master_list_sessions(Master *master);
 /* Fails at the limit, and once the master is stopping. */
 int master_add_session(Master *master, Session *session, Status *status);
+/* Closes a session that the caller holds. Answers `call`, if there is one, once the other tasks have dropped it. */
+void master_remove_session(Master *master, Session *session, const Status *reason, RpcCall *call);
+void master_remove_all_sessions(Master *master, const Status *reason);
 /* Has the other tasks drop the session, without waiting for them. */
 void master_delete_worker_sessions(const Session *session);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/rpc/blame.h"
 #include "daemon/rpc/message.h"
 #include "daemon/rpc/tls.h"
 
@@ -67,8 +68,3 @@ bool peer_call_was_unknown(const PeerCall *call);
 bool peer_call_verdict(const PeerCall *call, Status *ret);
 /* Sends a request whose outcome does not matter. */
 void peer_notify(Peer *peer, const char *path, const void *message);
-
-/* Says that an error happened on the task `name`, unless it already says where. Returns -1. */
-int status_blame_task(Status *status, const char *name);
-/* The task that an error came from, or that could not be reached. NULL if it says neither. */
-char *status_blamed_task(const Status *status);

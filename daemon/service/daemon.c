@@ -128,52 +128,6 @@ static int start_services(Daemon *daemon, Status *status) {
     return 0;
 }
 
-static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *info, void *daemon) {
-    STATUS(logged);
-    daemon_reload(daemon, &logged);
-    return 0;
-}
-
-/* A signal source without a handler ends the loop. */
-static int make_event_loop(Daemon *daemon, Status *status) {
-    int result;
-    if ((result = sd_event_default(&daemon->event)) < 0 ||
-        (result = sd_event_add_signal(daemon->event, NULL, SIGTERM, NULL, NULL)) < 0 ||
-        (result = sd_event_add_signal(daemon->event, NULL, SIGINT, NULL, NULL)) < 0 ||
-        (result = sd_event_add_signal(daemon->event, NULL, SIGHUP, on_hangup, daemon)) < 0)
-        return status_set(status, STATUS_INTERNAL, "Cannot set up the event loop: %s", g_strerror(-result));
-    return 0;
-}
-
-static int join_bus(Daemon *daemon, Status *status) {
-    g_autofree char *instance = g_strdup_printf("%s-%d", daemon->settings.job, daemon->settings.self->index);
-    return !daemon->settings.bus || (daemon->bus = bus_start(&daemon->control, instance, status)) ? 0 : -1;
-}
-
-int daemon_start(Daemon *daemon, Status *status) {
-    TRY(sockets_open(&daemon->settings, &daemon->sockets, status));
-    TRY(state_dir_open(&daemon->settings, daemon->sockets.configured_port, &daemon->state_dir, status));
-    data_dirs_exclude(daemon->state_dir.path);
-    TRY(make_event_loop(daemon, status));
-    TRY(start_services(daemon, status));
-    TRY(join_bus(daemon, status));
-    if (!(daemon->listener = listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server,
-                                          daemon->settings.client_timeout, status)))
-        return -1;
-    TRY(watchdog_new(daemon->event, daemon->server, &daemon->watchdog, status));
-    TRY(status_line_new(daemon->event, &daemon->control, &daemon->status_line, status));
-
-    g_autofree char *addresses = g_strjoinv(" and ", daemon->sockets.names);
-    log_info("Serving %s on %s", daemon->task->name, addresses);
-    sd_notify(false, "READY=1");
-    return 0;
-}
-
-int daemon_run(Daemon *daemon, Status *status) {
-    int result = sd_event_loop(daemon->event);
-    return result < 0 ? status_set(status, STATUS_INTERNAL, "The event loop failed: %s", g_strerror(-result)) : 0;
-}
-
 /* Changes nothing if it fails. */
 static int renew_tls(Daemon *daemon, const Settings *fresh, Status *status) {
     TlsSettings settings = fresh->tls;
@@ -217,17 +171,58 @@ static int reload(Daemon *daemon, Status *status) {
     return 0;
 }
 
-int daemon_reload(Daemon *daemon, Status *status) {
+static int on_hangup(sd_event_source *source, const struct signalfd_siginfo *info, void *context) {
+    Daemon *daemon = context;
+    STATUS(status);
     sd_notify(false, "RELOADING=1");
-    int result = reload(daemon, status);
-    if (result < 0) {
-        log_error("Cannot reload, so the old settings stay in force: %s", status->message);
+    if (reload(daemon, &status) < 0) {
+        log_error("Cannot reload, so the old settings stay in force: %s", status.message);
         status_line_set_notice(daemon->status_line, "the last reload failed");
     } else {
         log_info("Reloaded the settings and the cluster");
     }
     sd_notify(false, "READY=1");
-    return result;
+    return 0;
+}
+
+/* A signal source without a handler ends the loop. */
+static int make_event_loop(Daemon *daemon, Status *status) {
+    int result;
+    if ((result = sd_event_default(&daemon->event)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGTERM, NULL, NULL)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGINT, NULL, NULL)) < 0 ||
+        (result = sd_event_add_signal(daemon->event, NULL, SIGHUP, on_hangup, daemon)) < 0)
+        return status_set(status, STATUS_INTERNAL, "Cannot set up the event loop: %s", g_strerror(-result));
+    return 0;
+}
+
+static int join_bus(Daemon *daemon, Status *status) {
+    g_autofree char *instance = g_strdup_printf("%s-%d", daemon->settings.job, daemon->settings.self->index);
+    return !daemon->settings.bus || (daemon->bus = bus_start(&daemon->control, instance, status)) ? 0 : -1;
+}
+
+int daemon_start(Daemon *daemon, Status *status) {
+    TRY(sockets_open(&daemon->settings, &daemon->sockets, status));
+    TRY(state_dir_open(&daemon->settings, daemon->sockets.configured_port, &daemon->state_dir, status));
+    data_dirs_exclude(daemon->state_dir.path);
+    TRY(make_event_loop(daemon, status));
+    TRY(start_services(daemon, status));
+    TRY(join_bus(daemon, status));
+    if (!(daemon->listener = listener_new(daemon->event, daemon->sockets.fds, daemon->admission, daemon->server,
+                                          daemon->settings.client_timeout, status)))
+        return -1;
+    TRY(watchdog_new(daemon->event, daemon->server, &daemon->watchdog, status));
+    TRY(status_line_new(daemon->event, &daemon->control, &daemon->status_line, status));
+
+    g_autofree char *addresses = g_strjoinv(" and ", daemon->sockets.names);
+    log_info("Serving %s on %s", daemon->task->name, addresses);
+    sd_notify(false, "READY=1");
+    return 0;
+}
+
+int daemon_run(Daemon *daemon, Status *status) {
+    int result = sd_event_loop(daemon->event);
+    return result < 0 ? status_set(status, STATUS_INTERNAL, "The event loop failed: %s", g_strerror(-result)) : 0;
 }
 
 bool daemon_stop(Daemon *daemon) {

@@ -48,10 +48,8 @@ typedef struct Daemon {
 /* Checks and applies `settings`, without a trace outside the process. --check-config ends after this. */
 int daemon_configure(Daemon *daemon, Status *status);
 int daemon_start(Daemon *daemon, Status *status);
-/* Until SIGTERM or SIGINT. */
+/* Until SIGTERM or SIGINT. SIGHUP reloads the files, and changes nothing if that fails. */
 int daemon_run(Daemon *daemon, Status *status);
-/* Reads the files again, and logs the outcome. After a failure nothing has changed. */
-int daemon_reload(Daemon *daemon, Status *status);
 /* False if something, such as a long kernel, is still running when the time is up, or if releasing would take
  * too long. Then nothing may be released. */
 bool daemon_stop(Daemon *daemon);

@@ -10,7 +10,7 @@
 #define SLOW_TO_FREE_BYTES (8 << 20)
 #define MOST_HELD_FILES 32
 
-char *bundle_index_path(const char *prefix, Arena *arena, Status *status) {
+static char *bundle_index_path(const char *prefix, Arena *arena, Status *status) {
     return arena_printf(arena, status, "%s.index", prefix);
 }
 

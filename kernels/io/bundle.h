@@ -21,7 +21,6 @@ typedef struct KeyedEntry {
 /* For a format's "%.*s". */
 #define KEY_TEXT(key) (int)MIN((key).len, 500), (const char *)(key).data
 
-char *bundle_index_path(const char *prefix, Arena *arena, Status *status);
 char *bundle_data_path(const char *prefix, int shard, int shards, Arena *arena, Status *status);
 
 int bundle_open(const char *prefix, Arena *arena, Bundle *ret, Status *status);

@@ -1,4 +1,4 @@
-/* The agent against a scripted leader. This file stands in for daemon/rpc/peer.c. Each test runs under both services.
+/* The agent against a scripted leader. This file stands in for daemon/rpc/peer.h. Each test runs under both services.
  */
 #include "daemon/coordination/agent.h"
 #include "daemon/exec/timer.h"
