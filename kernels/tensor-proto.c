@@ -241,6 +241,11 @@ String *tensor_serialize(Tensor *tensor, Status *status) {
 }
 
 Tensor *tensor_parse(const void *data, size_t size, Status *status) {
+    /* protobuf-c counts a list's values in 32 bits, and would write past the end of a longer one. */
+    if (size > INT32_MAX) {
+        status_invalid(status, "A serialized tensor cannot be larger than 2 GiB");
+        return NULL;
+    }
     ARENA(arena);
     TensorProto *proto = proto_unpack(&arena, &tensor_proto__descriptor, data, size, status);
     if (!proto)

@@ -101,7 +101,13 @@ static int encode_tensor(Tensor *tensor, ProtobufCBinaryData *ret, Arena *arena,
     depth++;
     const TensorProto *proto = tensor_to_proto(tensor, &scratch, status);
     depth--;
-    if (!proto || !(ret->data = arena_new(arena, uint8_t, protobuf_c_message_get_packed_size(&proto->base), status)))
+    if (!proto)
+        return -1;
+    size_t size = protobuf_c_message_get_packed_size(&proto->base);
+    if (size > INT32_MAX) /* protobuf-c would write it, but not read it. */
+        return status_set(status, STATUS_RESOURCE_EXHAUSTED,
+                          "A tensor of %zu bytes within a variant is over protobuf's limit of 2 GiB", size);
+    if (!(ret->data = arena_new(arena, uint8_t, size, status)))
         return -1;
     ret->len = protobuf_c_message_pack(&proto->base, ret->data);
     return 0;

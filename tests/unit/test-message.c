@@ -2,6 +2,8 @@
 
 #include "common/memory.h"
 #include "daemon/rpc/message.h"
+#include "kernels/collections/variant-proto.h"
+#include "kernels/collections/variant.h"
 #include "kernels/tensor-proto.h"
 #include "tests/unit/unit.h"
 
@@ -103,5 +105,33 @@ START_TEST(a_sender_cannot_supply_an_address) {
 }
 END_TEST
 
+/* Nothing touches its pages. */
+static Tensor *over_2_gib(void) {
+    STATUS(status);
+    Tensor *tensor = tensor_new(DT_UINT8, SHAPE((int64_t)INT32_MAX + 1), &status);
+    ck_assert_msg(tensor, "%s", status.message);
+    return tensor;
+}
+
+START_TEST(a_tensor_over_2_gib_is_not_parsed) {
+    STATUS(status);
+    _cleanup_(tensor_unrefp) Tensor *bytes = over_2_gib();
+    ck_assert_ptr_null(tensor_parse(bytes->data, bytes->count, &status));
+    assert_error(&status, STATUS_INVALID_ARGUMENT, "2 GiB");
+}
+END_TEST
+
+START_TEST(a_variant_that_could_not_be_read_is_not_written) {
+    STATUS(status);
+    _cleanup_(tensor_unrefp) Tensor *item = over_2_gib(), *holder = tensor_new(DT_VARIANT, SHAPE(), &status);
+    Variant *optional = variant_new(VARIANT_OPTIONAL, NULL, &status);
+    tensor_set_object(holder, 0, optional);
+    assert_ok(items_append(&optional->items, item, &status), &status);
+    ck_assert_ptr_null(variants_encode(holder, &status));
+    assert_error(&status, STATUS_RESOURCE_EXHAUSTED, "2 GiB");
+}
+END_TEST
+
 UNIT_MAIN("message", a_large_tensor_leaves_without_a_copy, slicing_does_not_matter, a_cut_message_is_refused,
-          a_sender_cannot_supply_an_address)
+          a_sender_cannot_supply_an_address, a_tensor_over_2_gib_is_not_parsed,
+          a_variant_that_could_not_be_read_is_not_written)
