@@ -31,6 +31,10 @@ tests_unit_test_rendezvous_SOURCES = tests/unit/test-rendezvous.c
 nodist_tests_unit_test_rendezvous_SOURCES = $(unit_daemon_sources)
 tests_unit_test_rendezvous_LDADD = $(daemon_libs) $(CHECK_LIBS)
 
+check_PROGRAMS += tests/unit/test-store
+tests_unit_test_store_SOURCES = tests/unit/test-store.c daemon/coordination/store.c
+tests_unit_test_store_LDADD = $(daemon_libs) $(CHECK_LIBS)
+
 check_PROGRAMS += tests/unit/test-workers
 tests_unit_test_workers_SOURCES = tests/unit/test-workers.c
 nodist_tests_unit_test_workers_SOURCES = $(unit_daemon_sources)

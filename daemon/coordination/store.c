@@ -191,10 +191,18 @@ static int run(Store *store, sqlite3_stmt *statement, Status *status) {
     return result;
 }
 
+/* What comes after all names that begin with `prefix`. */
+static char *end_of_range(const char *prefix) {
+    if (!*prefix)
+        return g_strdup("\xff");
+    char *end = g_strdup(prefix);
+    end[strlen(end) - 1]++;
+    return end;
+}
+
 static int apply(Store *store, const Change *change, Status *status) {
     sqlite3_stmt *statement = store->statements[change->is_prefix ? REMOVE_RANGE : change->value ? PUT : REMOVE];
-    /* No name that is erased by prefix goes on with this byte. */
-    g_autofree char *end = change->is_prefix ? g_strconcat(change->name, "\xff", NULL) : NULL;
+    g_autofree char *end = change->is_prefix ? end_of_range(change->name) : NULL;
     sqlite3_bind_text(statement, 1, change->group, -1, SQLITE_STATIC);
     sqlite3_bind_blob(statement, 2, change->name, (int)strlen(change->name), SQLITE_STATIC);
     if (end) {

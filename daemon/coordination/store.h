@@ -10,9 +10,9 @@ typedef struct Store Store;
 
 typedef struct Change {
     const char *group; /* Static. */
-    char *name;
-    GBytes *value;  /* NULL removes the record. */
-    bool is_prefix; /* Removes every record whose name begins with `name`. */
+    char *name;        /* It begins with an ASCII character, and a prefix also ends with one. */
+    GBytes *value;     /* NULL removes the record. */
+    bool is_prefix;    /* Removes every record whose name begins with `name`. */
 } Change;
 
 GArray *changes_new(void);
