@@ -10,6 +10,9 @@
 #include "kernels/gpu/map.h"
 #include "kernels/nn/adapter.h"
 
+/* With the channels last, oneDNN's AVX-512 kernel steps from image to image by a signed 32-bit number of bytes. */
+#define MAX_IMAGE_ELEMENTS (INT32_MAX / (int)sizeof(float))
+
 enum { IN_X, IN_SCALE, IN_OFFSET, IN_MEAN, IN_VARIANCE, IN_SIDE };
 enum { OUT_Y, OUT_RUNNING_MEAN, OUT_RUNNING_VARIANCE, OUT_MEAN, OUT_VARIANCE, OUT_UNUSED };
 enum { GRAD_DY, GRAD_X, GRAD_SCALE, GRAD_MEAN, GRAD_VARIANCE };
@@ -61,9 +64,14 @@ static int batch_norm_init(const OpNode *node, void *state, Status *status) {
 
 static dnnl_status_t describe(const void *pointer, PrimitiveSpec *spec) {
     const Key *key = pointer;
+    dnnl_dims_t sizes = {key->batch, key->channels, key->pixels, 1};
+    if (!key->channels_first && key->pixels * key->channels > MAX_IMAGE_ELEMENTS) {
+        sizes[0] *= key->pixels; /* Each pixel as an image of its own has the same statistics. */
+        sizes[2] = 1;
+    }
     dnnl_memory_desc_t data, vector;
-    if (dnnl_memory_desc_init_by_tag(&data, 4, (dnnl_dims_t){key->batch, key->channels, key->pixels, 1}, dnnl_f32,
-                                     key->channels_first ? dnnl_nchw : dnnl_nhwc) ||
+    if (key->channels > MAX_IMAGE_ELEMENTS ||
+        dnnl_memory_desc_init_by_tag(&data, 4, sizes, dnnl_f32, key->channels_first ? dnnl_nchw : dnnl_nhwc) ||
         dnnl_memory_desc_init_by_tag(&vector, 1, (dnnl_dims_t){key->channels}, dnnl_f32, dnnl_x))
         return dnnl_invalid_arguments;
 

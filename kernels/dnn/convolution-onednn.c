@@ -5,7 +5,8 @@
 #include "kernels/dnn/convolution.h"
 #include "kernels/dnn/primitive.h"
 
-/* oneDNN unrolls its kernels over the window and addresses an image with 32-bit offsets. */
+/* oneDNN unrolls its kernels over the window, addresses an image with 32-bit offsets, and counts the work on a batch in
+ * an int. */
 #define MAX_SPAN 64
 #define MAX_ELEMENTS (INT32_MAX / 16)
 
@@ -26,9 +27,9 @@ static bool is_ordinary(const ConvShape *shape) {
             span > axis->in)
             return false;
     }
-    return window_in_pixels(window) * window->channels <= MAX_ELEMENTS &&
-           window_out_pixels(window) * shape->out_channels <= MAX_ELEMENTS &&
-           convolution_patch_size(shape) * shape->out_channels <= MAX_ELEMENTS && window->batch <= MAX_ELEMENTS;
+    int64_t image = MAX(window_in_pixels(window) * window->channels, window_out_pixels(window) * shape->out_channels);
+    return image <= MAX_ELEMENTS && convolution_patch_size(shape) * shape->out_channels <= MAX_ELEMENTS &&
+           window->batch <= MIN(MAX_ELEMENTS, INT32_MAX / image);
 }
 
 static bool declines(const void *pointer, const char *implementation) {
