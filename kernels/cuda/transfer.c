@@ -4,7 +4,7 @@
 
 #define SLOTS 32
 #define PIECE ((size_t)1 << 20)
-/* CUDA promises that an upload of up to this size does not wait for the card, even from ordinary memory. */
+/* Up to this size, overlapping earlier commands saves less than the second hop costs. */
 #define SMALL_UPLOAD ((size_t)64 << 10)
 
 typedef struct Slot {
@@ -76,12 +76,10 @@ static int upload_piece(GpuContext *context, char *to, const char *from, size_t 
     return CUDA(cudaEventRecord, slot->done, context->stream);
 }
 
+/* Even a few bytes go through a slot. From ordinary memory, CUDA may wait for the card, and does not promise to have
+ * read them when it returns. */
 static int upload(GpuContext *context, char *to, const char *from, size_t size, Status *status) {
-    /* The driver has taken its own copy when this returns. */
-    if (size <= SMALL_UPLOAD)
-        return CUDA(cudaMemcpyAsync, to, from, size, cudaMemcpyHostToDevice, context->stream);
-
-    bool busy = cudaStreamQuery(context->stream) == cudaErrorNotReady;
+    bool busy = size > SMALL_UPLOAD && cudaStreamQuery(context->stream) == cudaErrorNotReady;
     for (size_t at = 0; at < size; at += PIECE)
         TRY(upload_piece(context, to + at, from + at, MIN(PIECE, size - at), busy, status));
     return 0;

@@ -154,7 +154,6 @@ typedef struct Copy {
     const void *from; /* NULL to fill. */
     size_t size;
     int byte;
-    char staged[];
 } Copy;
 
 static void run_copy(const Work *work) {
@@ -172,14 +171,11 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     const void *host = up ? src : down ? dst : NULL;
     REQUIRE(!memory_is_on_card(host), "%p is not on the host", host);
     REQUIRE(host || kind == cudaMemcpyDeviceToDevice, "not simulated");
-    bool pageable = host && !find_block(host, count);
-    REQUIRE(!pageable || (up && count <= 64 << 10), "this copy of ordinary memory would wait for the card");
-    if (pageable)
-        require_no_capture(__func__);
+    REQUIRE(!host || find_block(host, count), "a copy of ordinary memory may wait for the card, or happen later");
 
-    Copy *copy = work_new(sizeof(Copy) + (pageable ? count : 0), "a copy", run_copy);
+    Copy *copy = work_new(sizeof(Copy), "a copy", run_copy);
     copy->to = dst;
-    copy->from = pageable ? memcpy(copy->staged, src, count) : src;
+    copy->from = src;
     copy->size = count;
     if (!down)
         work_use(&copy->work, dst, count, 1);
