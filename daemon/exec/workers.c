@@ -14,7 +14,7 @@
 typedef STAILQ_HEAD(JobList, Job) JobList;
 
 typedef struct Worker {
-    GThread *thread; /* Started when first needed. */
+    GThread *thread; /* All but the first start when they are needed. */
     GCond wake;
     Job *job;
     atomic_bool busy;
@@ -66,7 +66,7 @@ static Job *next_job(void) {
     if (!self->job && (self->job = STAILQ_FIRST(&pool.waiting))) {
         STAILQ_REMOVE_HEAD(&pool.waiting, link);
         pool.n_waiting--;
-    } else if (!self->job) {
+    } else if (!self->job && self->busy) {
         self->busy = false;
         if (--pool.n_busy == 0)
             g_cond_signal(&pool.all_idle);
@@ -101,6 +101,7 @@ void workers_start(int cores) {
     pool.stopping = false;
     STAILQ_INIT(&pool.waiting);
     strands_start(cores);
+    pool.workers->thread = g_thread_new("flowd-worker", work, pool.workers);
 }
 
 bool workers_stop(int64_t deadline) {
@@ -138,12 +139,12 @@ void workers_post(Job *job) {
     while (worker < pool.workers + pool.count && worker->busy)
         worker++;
     bool found = worker < pool.workers + pool.count;
+    if (found && !worker->thread) /* If the system refuses, the job waits for a busy worker. */
+        found = (worker->thread = g_thread_try_new("flowd-worker", work, worker, NULL));
     if (found) {
         worker->job = job;
         worker->busy = true;
         pool.n_busy++;
-        if (!worker->thread)
-            worker->thread = g_thread_new("flowd-worker", work, worker);
     } else {
         STAILQ_INSERT_TAIL(&pool.waiting, job, link);
         pool.n_waiting++;

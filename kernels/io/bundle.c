@@ -205,8 +205,12 @@ static void *close_replaced(void *pointer) {
 }
 
 static void replaced_clear(Replaced *replaced) {
-    if (replaced->count > 0)
-        g_thread_unref(g_thread_new("flowd-unlink", close_replaced, g_memdup2(replaced, sizeof *replaced)));
+    if (replaced->count == 0)
+        return;
+    Replaced *copy = g_memdup2(replaced, sizeof *replaced);
+    g_autoptr(GThread) thread = g_thread_try_new("flowd-unlink", close_replaced, copy, NULL);
+    if (!thread)
+        close_replaced(copy);
 }
 
 int bundle_publish(const char *prefix, BundleContents *contents, Arena *arena, Status *status) {

@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include "daemon/exec/workers.h"
 #include "tests/unit/unit.h"
 
@@ -47,4 +49,34 @@ START_TEST(a_finishing_job_keeps_its_follower_on_its_worker) {
 }
 END_TEST
 
-UNIT_MAIN("workers", jobs_do_not_wait_for_a_replaced_rpc_thread, a_finishing_job_keeps_its_follower_on_its_worker)
+typedef struct Hold {
+    Job job;
+    GAsyncQueue *release;
+} Hold;
+
+static void hold_worker(Job *job) {
+    g_async_queue_pop(((Hold *)job)->release);
+}
+
+START_TEST(a_job_waits_when_the_system_refuses_a_thread) {
+    workers_start(2);
+    pthread_attr_t usual, impossible;
+    pthread_getattr_default_np(&usual);
+    pthread_attr_init(&impossible);
+    pthread_attr_setstacksize(&impossible, (size_t)1 << 60);
+    ck_assert_int_eq(pthread_setattr_default_np(&impossible), 0);
+    g_autoptr(GAsyncQueue) release = g_async_queue_new();
+    Hold hold = {{.run = hold_worker}, release};
+    Errand errand = {{.run = note_thread}};
+    workers_post(&hold.job);
+    workers_post(&errand.job);
+    ck_assert(workers_contended());
+    pthread_setattr_default_np(&usual);
+    g_async_queue_push(release, &hold);
+    stop_workers();
+    ck_assert_ptr_nonnull(errand.ran_on);
+}
+END_TEST
+
+UNIT_MAIN("workers", a_job_waits_when_the_system_refuses_a_thread, jobs_do_not_wait_for_a_replaced_rpc_thread,
+          a_finishing_job_keeps_its_follower_on_its_worker)
