@@ -106,7 +106,8 @@ A flag overrides the file, or adds to it if the setting is repeatable.
 *--bus*
 	Serve *flowctl*(1) and *busctl*(1) on the system bus. It is the default with
 	*--instance*, where *bus = no* in flowd.conf turns it off. While the bus is
-	missing flowd works without it, and keeps trying to join.
+	missing flowd works without it, and keeps trying to join. It also joins
+	afresh when the bus has left 4096 of its messages untaken.
 
 *--peer-timeout* _SECONDS_
 	Fail the steps that wait on another task once that has answered nothing, not

@@ -14,6 +14,8 @@
 /* However fast steps fail, signals come no faster than this. */
 #define SIGNAL_INTERVAL_US 100000
 #define TIMER_ACCURACY_US 10000
+/* Any user can make a bus stop reading from us, by leaving our answers unread. sd-bus would keep 393,216 of them. */
+#define UNSENT_MESSAGES_MAX 4096
 #define NAME_IN_QUEUE 2 /* An answer to RequestName. */
 
 struct Bus {
@@ -107,6 +109,15 @@ static int join(sd_event_source *timer, uint64_t now, void *context) {
     return 0;
 }
 
+static int check_backlog(sd_event_source *source, void *context) {
+    Bus *bus = context;
+    uint64_t unsent;
+    if (!bus->connection || sd_bus_get_n_queued_write(bus->connection, &unsent) < 0 || unsent <= UNSENT_MESSAGES_MAX)
+        return 0;
+    leave(bus);
+    return retry_later(bus, "it has stopped taking messages");
+}
+
 static bool is_joined(const Bus *bus) {
     return bus->connection && sd_bus_is_ready(bus->connection) > 0;
 }
@@ -162,7 +173,8 @@ static int set_up(Bus *bus, Control *control, Status *status) {
         (result = sd_event_add_time(bus->event, &bus->retry, CLOCK_MONOTONIC, 0, TIMER_ACCURACY_US, join, bus)) < 0 ||
         (result = sd_event_add_time(bus->event, &bus->pause, CLOCK_MONOTONIC, UINT64_MAX, TIMER_ACCURACY_US,
                                     on_pause_over, bus)) < 0 ||
-        (result = sd_event_add_io(bus->event, &bus->news, counters_subscribe(), EPOLLIN, on_news, bus)) < 0)
+        (result = sd_event_add_io(bus->event, &bus->news, counters_subscribe(), EPOLLIN, on_news, bus)) < 0 ||
+        (result = sd_event_add_post(bus->event, NULL, check_backlog, bus)) < 0)
         return status_set(status, STATUS_INTERNAL, "Cannot set up D-Bus: %s", g_strerror(-result));
     if (!(bus->calls = bus_calls_new(bus->event, status)))
         return -1;

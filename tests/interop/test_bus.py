@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from buses import OPEN_POLICY, SHIPPED_POLICY, SOURCE, Bus
+from buses import OPEN_POLICY, SHIPPED_POLICY, SOURCE, USUAL_POLICY, Bus
 from clusters import Cluster
 from harness import BUILD, Flowd, assert_same, free_port, wait_until
 from tensorflow.core.framework import tensor_pb2
@@ -223,6 +224,23 @@ def test_training_goes_on_whatever_the_bus_does(bus, tmp_path):
         task.session().close()  # Which flowd would signal.
         assert session.run("next:0") == 4
     assert task.log.read_text().count("On the system bus") == 2
+
+
+def test_answers_that_nobody_reads_do_not_pile_up(bus, tmp_path):
+    # Unread answers count against their sender. With the usual limits, that takes more callers and more calls.
+    limits = {"max_incoming_bytes": 1 << 20, "max_replies_per_connection": 100000}
+    bus.start(USUAL_POLICY + "".join(f'<limit name="{name}">{value}</limit>' for name, value in limits.items()))
+    systemd, caller = ctypes.CDLL("libsystemd.so.0"), ctypes.c_void_p()
+    call = [text.encode() for text in (NAME, PATH, "org.freedesktop.DBus.Introspectable", "Introspect")]
+    never_called = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
+    with Flowd(tmp_path, "--bus") as task, contextlib.ExitStack() as stack:
+        assert systemd.sd_bus_open_system(ctypes.byref(caller)) >= 0
+        stack.callback(systemd.sd_bus_close_unref, caller)
+        for _ in range(6000):
+            assert systemd.sd_bus_call_method_async(caller, None, *call, never_called, None, None) >= 0
+            assert systemd.sd_bus_flush(caller) >= 0
+        wait_until(lambda: "it has stopped taking messages" in task.log.read_text())
+        wait_until(lambda: flowctl("--timeout=1", "status").returncode == 0)
 
 
 @pytest.mark.parametrize("policy", [SHIPPED_POLICY, OPEN_POLICY], ids=["policy", "daemon alone"])
