@@ -121,6 +121,7 @@ daemon_sources = \
 	daemon/service/config-file.c daemon/service/config-file.h \
 	daemon/service/daemon.c daemon/service/daemon.h \
 	daemon/service/machine.c daemon/service/machine.h \
+	daemon/service/openmp.c daemon/service/openmp.h \
 	daemon/service/setting.c daemon/service/setting.h \
 	daemon/service/sockets.c daemon/service/sockets.h \
 	daemon/service/status-line.c daemon/service/status-line.h \

@@ -9,20 +9,7 @@
 #include "daemon/check/graph-check.h"
 #include "daemon/log.h"
 #include "daemon/service/daemon.h"
-
-/* About 100 microseconds: enough to bridge the gap between two kernels of a step. flowd@.service has it too. */
-#define OPENMP_SPIN_COUNT "5000"
-
-/* By default idle OpenMP threads spin for milliseconds, on cores that the client and other tasks need. libgomp reads
- * its settings when it is loaded, so changing them takes a fresh start. */
-static void restart_with_short_spin(char **argv) {
-    if (g_getenv("GOMP_SPINCOUNT") || g_getenv("OMP_WAIT_POLICY"))
-        return;
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    g_setenv("GOMP_SPINCOUNT", OPENMP_SPIN_COUNT, TRUE);
-    if (self)
-        execv(self, argv);
-}
+#include "daemon/service/openmp.h"
 
 /* As TensorFlow does: optimiser moments decay into denormals, which are slow. Later threads inherit this. */
 static void flush_denormals(void) {
@@ -60,7 +47,7 @@ static int check_graph(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    restart_with_short_spin(argv);
+    openmp_restart_if_needed(argv);
     flush_denormals();
     block_signals();
 

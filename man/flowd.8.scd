@@ -419,6 +419,10 @@ Each name begins with flowd\_.
 	How long idle compute threads spin. With neither, flowd executes itself again
 	with GOMP_SPINCOUNT=5000, about 100 microseconds.
 
+*OMP_DYNAMIC*, *OMP_THREAD_LIMIT*, *OMP_MAX_ACTIVE_LEVELS*, *OMP_PROC_BIND*, *OMP_PLACES*, *GOMP_CPU_AFFINITY*
+	flowd executes itself again without these, on the CPUs of all places. Use
+	*--threads* and *taskset*(1) instead.
+
 # EXIT STATUS
 
 *0*

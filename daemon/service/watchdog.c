@@ -2,8 +2,12 @@
  * main thread sends the calls and the pings, so those also show that it is free to accept connections. */
 #include "daemon/service/watchdog.h"
 
+#include <errno.h>
 #include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #define TICKS_PER_TIMEOUT 4
 
@@ -11,6 +15,7 @@ struct Watchdog {
     RpcServer *server;
     sd_event_source *timer;
     uint64_t interval_us;
+    int ping_fd; /* sd_notify() opens a socket for each message, so it fails when descriptors have run out. */
     grpc_channel *channel;
 
     grpc_call *call;
@@ -63,11 +68,21 @@ static bool finish_call(Watchdog *watchdog) {
     return watchdog->code == GRPC_STATUS_OK;
 }
 
+static void ping(const Watchdog *watchdog) {
+    static const char message[] = "WATCHDOG=1";
+    struct sockaddr_un address = {AF_UNIX};
+    g_strlcpy(address.sun_path, g_getenv("NOTIFY_SOCKET") ?: "", sizeof address.sun_path);
+    socklen_t size = SUN_LEN(&address);
+    if (address.sun_path[0] == '@')
+        address.sun_path[0] = '\0';
+    sendto(watchdog->ping_fd, message, strlen(message), 0, (struct sockaddr *)&address, size);
+}
+
 static int on_tick(sd_event_source *timer, uint64_t now, void *context) {
     Watchdog *watchdog = context;
     if (!watchdog->waiting) {
         if (finish_call(watchdog))
-            sd_notify(false, "WATCHDOG=1");
+            ping(watchdog);
         else
             g_clear_pointer(&watchdog->channel, grpc_channel_destroy);
         start_call(watchdog);
@@ -81,11 +96,15 @@ int watchdog_new(sd_event *event, RpcServer *server, Watchdog **ret, Status *sta
     if (sd_watchdog_enabled(false, &timeout_us) <= 0)
         return 0;
     g_autofree Watchdog *watchdog = g_new(Watchdog, 1);
-    *watchdog = (Watchdog){server, .interval_us = timeout_us / TICKS_PER_TIMEOUT, .ended = {on_ended}};
-    int result = sd_event_add_time_relative(event, &watchdog->timer, CLOCK_MONOTONIC, 0, watchdog->interval_us / 8,
-                                            on_tick, watchdog);
-    if (result < 0)
+    *watchdog = (Watchdog){server, .interval_us = timeout_us / TICKS_PER_TIMEOUT,
+                           .ping_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), .ended = {on_ended}};
+    int result = watchdog->ping_fd < 0 ? -errno
+                                       : sd_event_add_time_relative(event, &watchdog->timer, CLOCK_MONOTONIC, 0,
+                                                                    watchdog->interval_us / 8, on_tick, watchdog);
+    if (result < 0) {
+        close(watchdog->ping_fd);
         return status_set(status, STATUS_INTERNAL, "Cannot start the watchdog: %s", g_strerror(-result));
+    }
     *ret = g_steal_pointer(&watchdog);
     return 0;
 }
@@ -94,6 +113,7 @@ void watchdog_stop(Watchdog *watchdog) {
     if (!watchdog)
         return;
     sd_event_source_disable_unref(watchdog->timer);
+    close(watchdog->ping_fd);
     g_clear_pointer(&watchdog->channel, grpc_channel_destroy);
 }
 

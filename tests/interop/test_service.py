@@ -5,11 +5,13 @@ import json
 import os
 import pathlib
 import re
+import resource
 import signal
 import socket
 import subprocess
 import time
 
+import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import BUILD, Flowd, free_port, wait_until
@@ -190,6 +192,26 @@ def test_the_service_manager_is_told_of_each_state(tmp_path):
         expect("STOPPING=1")
 
 
+@pytest.mark.parametrize("abstract", [False, True])
+def test_the_watchdog_is_fed_when_descriptors_have_run_out(tmp_path, abstract):
+    configure(tmp_path)
+    path = f"{'@' * abstract}{tmp_path}/notify"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(re.sub("^@", "\0", path))
+        manager.settimeout(10)
+
+        def await_pings(count):
+            while count > 0:
+                count -= manager.recv(4096) == b"WATCHDOG=1"
+
+        with Instance(tmp_path, "my-job-0", NOTIFY_SOCKET=path, WATCHDOG_USEC="400000") as server:
+            await_pings(1)
+            usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
+            await_pings(10)
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, usual)
+
+
 def test_threads_follow_the_affinity_mask(tmp_path):
     configure(tmp_path)
     with Instance(tmp_path, "my-job-0", launcher=["taskset", "-c", str(min(os.sched_getaffinity(0)))]) as server:
@@ -236,3 +258,16 @@ def test_limits_follow_the_files_of_cgroup_v2(tmp_path):
     (tmp_path / "cgroup").write_text("0::/a/b\n")
     script = f'mount --bind {tmp_path}/tree /sys/fs/cgroup; mount --bind {tmp_path}/cgroup /proc/$$/cgroup; exec "$@"'
     assert_limited(tmp_path, ["unshare", "--mount", "sh", "-ec", script, "sh"])
+
+
+@pytest.mark.parametrize(
+    "variable", ["OMP_THREAD_LIMIT=2", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0", "OMP_PROC_BIND=true"]
+)
+def test_openmp_settings_meant_for_other_programs_do_no_harm(tmp_path, variable):
+    sizes, gradient = [3, 3, 4, 16], tf.ones([64, 30, 30, 16])
+    images = tf.placeholder(tf.float32, [64, 32, 32, 4])
+    result = tf.nn.conv2d_backprop_filter(images, sizes, gradient, [1] * 4, "VALID")
+    with Flowd(tmp_path, "--threads=4", wrapper=["env", variable]) as server:
+        assert os.sched_getaffinity(server.process.pid) == os.sched_getaffinity(0)
+        patience = tf.RunOptions(timeout_in_ms=20000)
+        assert (server.session().run(result, {images: np.ones(images.shape)}, patience) == 64 * 30 * 30).all()
