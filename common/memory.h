@@ -48,7 +48,7 @@ void memory_unclaim(size_t size);
 void *memory_alloc_piece(size_t size, Status *status);
 void memory_free_piece(void *piece, size_t size);
 
-/* Returns the blocks that the calling thread keeps to the system. A thread must do so before it ends. */
+/* Returns the blocks that the calling thread keeps to the system. Its end does so too. */
 void memory_trim_thread(void);
 /* The same, and also those that the threads share. */
 void memory_trim(void);

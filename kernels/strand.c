@@ -2,7 +2,6 @@
 
 #include <sys/prctl.h>
 
-#include "common/memory.h"
 
 #define CROWD_PER_CORE 8
 #define SMALLEST_CROWD 128
@@ -24,10 +23,6 @@ static struct {
     bool draining;
 } strands;
 
-static void trim_at_exit(void *unused) {
-    memory_trim_thread();
-}
-
 static void run_strand(Strand *strand) {
     Strand *outer = current_strand;
     current_strand = strand;
@@ -41,11 +36,10 @@ static void run_strand(Strand *strand) {
 }
 
 static void run_pooled(void *strand, void *unused) {
-    static GPrivate known = G_PRIVATE_INIT(trim_at_exit);
-    if (!g_private_get(&known)) {
-        g_private_set(&known, &known);
+    static _Thread_local bool is_named;
+    if (!is_named)
         prctl(PR_SET_NAME, "flowd-input");
-    }
+    is_named = true;
     run_strand(strand);
 }
 

@@ -1,5 +1,5 @@
-/* Threads for operators' requests, which may wait for a lock or a peer and yet must be answered while every worker is
- * busy. They exist only while there are such requests. */
+/* Threads for operators' requests and the leader's commits, which may wait for a lock, a peer or a disk and yet must
+ * run while every worker is busy. They exist only while there are such jobs. */
 #pragma once
 
 #include "daemon/exec/workers.h"
