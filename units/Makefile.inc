@@ -8,5 +8,5 @@ dist_tmpfiles_DATA = units/tmpfiles.d/flowd.conf
 
 # flowd reads /etc/flowd whatever the prefix, so only the package puts the sample there.
 EXTRA_DIST += units/flowd.conf
-EXTRA_DIST += $(addprefix debian/,changelog control copyright install lintian-overrides needrestart postinst prerm rules \
-	shlibs.local source)
+EXTRA_DIST += $(addprefix debian/,changelog control copyright install lintian-overrides needrestart postinst postrm prerm \
+	rules shlibs.local source)

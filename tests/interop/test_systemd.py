@@ -347,6 +347,9 @@ def test_the_target_stops_and_starts_all(host):
 
 
 def test_removal_stops_the_instances_and_keeps_the_data(host):
+    enabled = ["find", "/etc/systemd/system", "-type", "l", "-name", "flowd*"]
+    assert PS in host.run(*enabled).stdout
     host.run("dpkg", "--purge", "flowd")
     assert host.pids() == ["0"] * 3
+    assert host.run(*enabled).stdout == ""
     host.run("test", "-f", "/var/lib/flowd/data/runs/first/checkpoint")
