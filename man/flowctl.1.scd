@@ -29,7 +29,8 @@ protocol, so with *--host* they also work on TensorFlow's own server.
 	Show the task's addresses, uptime, threads, memory and step counts, and a row
 	for each task of its cluster. A task is *up*, *down*, or *refusing* to admit
 	this one, and its server is *flowd* or *stock*, TensorFlow's own. Memory is
-	what counts against flowd's *--memory-limit*.
+	what tensors and graphs take; the rest of the process counts against flowd's
+	*--memory-limit* too.
 
 *step list*
 	List the running steps, longest first, each with the root cause of its wait,
@@ -321,8 +322,9 @@ proto/master.proto. *session run* gives "fetches", each with "name", "dtype",
 "shape" and perhaps "value" and "file", and with *--repeat* also "timing".
 
 What JSON cannot hold is a string: "NaN", "Infinity", "-Infinity", and integers
-from 2^63 up. So is a step's id. What is not known is null. A complex number is [real, imaginary]. A byte that is not UTF-8
-appears as \\xNN, and in tables and errors so does a control character.
+from 2^63 up. So is a step's id. What is not known is null. A complex number
+is [real, imaginary]. A byte that is not UTF-8 appears as \\xNN, and in tables and
+errors so does a control character.
 
 # D-BUS
 

@@ -99,7 +99,7 @@ char *exposition_render(Exposition *exposition, Status *status) {
     g_string_append_printf(out, "flowd_info{task=\"%s\",version=\"%s\"} 1\n", name, task.version);
     write_number(out, "uptime_seconds", "gauge", "Time since the task started.", (int64_t)task.uptime_seconds);
     write_number(out, "threads", "gauge", "Cores that the task computes on.", task.threads);
-    write_number(out, "memory_bytes", "gauge", "Memory that counts against the limit.", task.memory_bytes);
+    write_number(out, "memory_bytes", "gauge", "Memory that tensors and graphs take.", task.memory_bytes);
     write_number(out, "memory_limit_bytes", "gauge", "The limit for tensors and graphs.", task.memory_limit_bytes);
     write_number(out, "sessions", "gauge", "Sessions of which this task is the master.", task.sessions);
     write_number(out, "worker_sessions", "gauge", "Sessions and eager contexts that others have here.",
