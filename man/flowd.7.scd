@@ -105,8 +105,19 @@ openssl req $key -days 365 -subj /CN=alpha -CA ca.pem -CAkey ca.key \\
     -keyout alpha.key -out alpha.pem
 ```
 
-The user flowd must be able to read the key. Make it the key's owner, with mode
-0400: the group flowd has other members.
+Keep ca.key off the cluster, and put the rest in place on alpha. The user flowd
+owns the key, because the group flowd has other members. Turning TLS on takes a
+restart, which loses the variables.
+
+```
+alpha# install -m 644 ca.pem alpha.pem /etc/flowd
+alpha# install -m 400 -o flowd alpha.key /etc/flowd
+alpha# printf '%s\\n' 'tls-ca = ca.pem' 'tls-cert = alpha.pem' \\
+    'tls-key = alpha.key' >>/etc/flowd/flowd.conf
+alpha# systemctl restart flowd.target
+```
+
+Do the same on the other hosts, and let them reach each other's TLS ports.
 
 ## NCCL
 
@@ -127,12 +138,39 @@ File ops stay beneath the data directories, even through symbolic links, and
 never reach the state directory. No op runs a command or loads code. The service
 adds a sandbox, which *flowd*(8) describes.
 
+# INSTALLING
+
+The Debian package sets up everything but the cluster. To build and install it,
+run this as root in the source tree:
+
+```
+apt-get build-dep .
+dpkg-buildpackage -b --no-sign
+apt-get install ../flowd_*.deb
+```
+
+Purging it leaves /var/lib/flowd, the user flowd, and your own files in
+/etc/flowd. To install without it:
+
+```
+./bootstrap
+make -C build install
+systemd-sysusers
+systemd-tmpfiles --create flowd.conf
+mkdir -p /etc/flowd
+systemctl daemon-reload
+systemctl reload dbus
+```
+
+That installs beneath /usr/local, and the bus policy in /etc/dbus-1/system.d.
+systemd finds the service only there or with the prefix /usr.
+
 # A CLUSTER OF THREE HOSTS
 
 alpha is the parameter server, and beta and gamma are workers. The user ada runs
 the training program on beta.
 
-On each host, install the package and write /etc/flowd/cluster.json:
+On each host, install flowd and write /etc/flowd/cluster.json:
 
 ```
 {"cluster": {"ps": ["alpha:2222"], "worker": ["beta:2222", "gamma:2222"]}}

@@ -343,8 +343,8 @@ ReadWritePaths=/srv/checkpoints
 ```
 
 For one beneath /home or /tmp, use BindPaths= instead, and for /home also
-ProtectHome=tmpfs. The sandbox forbids loading kernel modules, so NVIDIA's must
-be loaded before flowd starts. CPUQuota=, CPUAffinity= and MemoryMax= set the
+ProtectHome=tmpfs. The sandbox forbids loading kernel modules, so
+flowd-nvidia.service loads NVIDIA's first, on a host that has them. CPUQuota=, CPUAffinity= and MemoryMax= set the
 defaults of *--threads* and *--memory-limit* at the next start.
 
 # LOG
