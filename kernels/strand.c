@@ -2,7 +2,6 @@
 
 #include <sys/prctl.h>
 
-
 #define CROWD_PER_CORE 8
 #define SMALLEST_CROWD 128
 
