@@ -4,6 +4,7 @@ libcommon_a_SOURCES = \
 	common/arena.c common/arena.h \
 	common/bus.c common/bus.h \
 	common/dtype.c common/dtype.h \
+	common/footprint.c common/footprint.h \
 	common/limits.c common/limits.h \
 	common/macros.h \
 	common/memory.c common/memory.h \

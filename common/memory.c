@@ -1,12 +1,9 @@
 #include "common/memory.h"
 
-#include <fcntl.h>
 #include <malloc.h>
 #include <sanitizer/asan_interface.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include "common/footprint.h"
 
 #define SMALLEST_LOG2 8
 #define CLASSES_PER_DOUBLING 4
@@ -16,33 +13,14 @@
 #define THREAD_CACHE_BYTES (1 << 20)
 /* Small blocks pass between a thread and the others in bundles, or thousands of them would queue for the lock. */
 #define BUNDLE_BLOCKS 32
-#define HUGE_PAGE (2 << 20)
 #define SHARED_CACHE_SLACK (64 << 20)
 #define RESERVE_BYTES (16 << 20)
 #define LARGEST_FROM_RESERVE (4 << 20) /* An arena's largest block. */
-#define MEASURE_EVERY_US 10000
-#define SQUEEZE_EVERY_US 100000
-#define WORTH_SQUEEZING_BYTES (1 << 20)
-#define NOTIFIED_FRACTION 128
 #define MARGIN_FRACTION 32
 #define LEAST_MARGIN_BYTES (4 << 20)
 /* Small, because one piece that lives on keeps it all. */
 #define SLAB_BYTES 1024
 #define LARGEST_PIECE 160
-
-/* A block that is reused would hide use after free from AddressSanitizer. */
-#ifdef __SANITIZE_ADDRESS__
-#define REUSE_BLOCKS false
-#else
-#define REUSE_BLOCKS true
-#endif
-
-/* Most of a sanitized process is the sanitizer's own. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define MEASURE_PROCESS false
-#else
-#define MEASURE_PROCESS true
-#endif
 
 typedef struct FreeBlock {
     struct FreeBlock *next;
@@ -55,16 +33,6 @@ typedef struct Slab {
 } Slab;
 
 static atomic_size_t limit = SIZE_MAX / 2, used;
-
-static struct {
-    int statm;
-    atomic_size_t held;            /* What the system has given to this allocator. */
-    atomic_size_t rest;            /* What else was resident at `measured_at`. */
-    atomic_size_t given_to_malloc; /* Since it was last squeezed. */
-    _Atomic int64_t measured_at, squeezed_at;
-    atomic_size_t notified_held, notified_rest;
-    void (*_Atomic notify)(void);
-} process = {.statm = -1};
 
 static struct {
     GMutex lock;
@@ -122,69 +90,14 @@ static void push(FreeBlock **list, FreeBlock *block) {
     *list = block;
 }
 
-static void note_change(atomic_size_t *notified, size_t now) {
-    size_t before = *notified;
-    void (*notify)(void) = process.notify;
-    if (notify && MAX(now, before) - MIN(now, before) > limit / NOTIFIED_FRACTION &&
-        atomic_compare_exchange_strong(notified, &before, now))
-        notify();
-}
-
-static void *map_block(size_t size) {
-    if (size < HUGE_PAGE || !REUSE_BLOCKS)
-        return aligned_alloc(MEMORY_ALIGNMENT, size);
-    void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED)
-        return NULL;
-    madvise(block, size, MADV_HUGEPAGE);
-    return block;
-}
-
-static void *system_alloc(size_t size) {
-    void *block = map_block(size);
-    if (block)
-        note_change(&process.notified_held, atomic_fetch_add(&process.held, size) + size);
-    return block;
-}
-
-static void system_free(void *block, size_t size) {
-    if (size < HUGE_PAGE || !REUSE_BLOCKS) {
-        free(block);
-        process.given_to_malloc += size;
-    } else {
-        munmap(block, size);
-    }
-    note_change(&process.notified_held, atomic_fetch_sub(&process.held, size) - size);
-}
-
-static void measure(void) {
-    char text[128] = "", *field;
-    size_t held = process.held;
-    process.measured_at = g_get_monotonic_time();
-    if (process.statm < 0 || pread(process.statm, text, sizeof text - 1, 0) <= 0)
-        return;
-    strtoul(text, &field, 10);
-    size_t resident = strtoul(field, &field, 10), in_files = strtoul(field, NULL, 10);
-    size_t anonymous = (resident - in_files) * getpagesize();
-    held = MAX(held, process.held);
-    size_t rest = anonymous - MIN(held, anonymous);
-    process.rest = rest;
-    note_change(&process.notified_rest, rest);
-}
-
-static void measure_if_stale(void) {
-    if (g_get_monotonic_time() - process.measured_at > MEASURE_EVERY_US)
-        measure();
-}
-
 /* A large request is in gRPC's buffers and in a tensor at once, so kept blocks leave half of what is free to those. */
 static bool may_keep(size_t bytes) {
-    return used + process.rest + 2 * bytes <= limit;
+    return used + footprint_rest + 2 * bytes <= limit;
 }
 
 static void free_list(FreeBlock *list, unsigned size_class) {
     for (void *block; (block = pop(&list));)
-        system_free(block, class_size(size_class));
+        footprint_free(block, class_size(size_class));
 }
 
 static FreeBlock *pop_bundle(unsigned size_class) {
@@ -214,35 +127,24 @@ static void *take_shared(unsigned size_class, size_t now_used) {
     return block;
 }
 
-/* The rest may have shrunk, or be memory that malloc() only keeps. Getting that back takes too long to do often. */
-static void squeeze(bool at_any_cost) {
-    if (at_any_cost || process.given_to_malloc >= WORTH_SQUEEZING_BYTES ||
-        g_get_monotonic_time() - process.squeezed_at > SQUEEZE_EVERY_US) {
-        process.given_to_malloc = 0;
-        malloc_trim(0);
-        process.squeezed_at = g_get_monotonic_time();
-    }
-    measure();
-}
-
 static bool fits_after_all(size_t now_used, size_t bytes) {
     if (own.may_use_reserve && bytes > 0 && bytes <= LARGEST_FROM_RESERVE)
         return now_used <= limit + RESERVE_BYTES;
     if (now_used > limit)
         return false;
-    squeeze(bytes >= HUGE_PAGE);
-    return now_used + process.rest <= limit;
+    footprint_squeeze(bytes >= HUGE_PAGE);
+    return now_used + footprint_rest <= limit;
 }
 
 static bool fits(size_t now_used, size_t bytes) {
-    return G_LIKELY(now_used + process.rest <= limit) || fits_after_all(now_used, bytes);
+    return G_LIKELY(now_used + footprint_rest <= limit) || fits_after_all(now_used, bytes);
 }
 
 static int explain_full(Status *status) {
     return status_set(
         status, STATUS_RESOURCE_EXHAUSTED,
         "Tensors and graphs take %zu bytes, and the rest of flowd %zu, of the %zu that --memory-limit allows",
-        memory_used(), (size_t)process.rest, memory_limit());
+        memory_used(), (size_t)footprint_rest, memory_limit());
 }
 
 static void *refuse(size_t size, Status *status) {
@@ -303,8 +205,8 @@ void *memory_alloc(size_t size, Status *status) {
     void *block = NULL;
     size_t now_used = atomic_fetch_add(&used, bytes) + bytes;
     if (fits(now_used, bytes) && !(block = take_shared(size_class, now_used))) {
-        measure_if_stale();
-        block = fits(now_used, bytes) ? system_alloc(bytes) : NULL;
+        footprint_refresh();
+        block = fits(now_used, bytes) ? footprint_alloc(bytes) : NULL;
     }
     if (block) {
         ASAN_POISON_MEMORY_REGION((char *)block + size, bytes - size); /* Or rounding up would hide an overrun. */
@@ -329,7 +231,7 @@ void memory_free(void *block, size_t size) {
     }
     used -= bytes;
     if (!REUSE_BLOCKS || !may_keep(shared.bytes + bytes)) {
-        system_free(block, bytes);
+        footprint_free(block, bytes);
         return;
     }
     LOCKED(&shared.lock);
@@ -422,29 +324,13 @@ void memory_trim(void) {
     malloc_trim(0);
 }
 
-void memory_count_process(void) {
-    if (MEASURE_PROCESS)
-        process.statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-}
-
 int memory_check(Status *status) {
-    measure_if_stale();
+    footprint_refresh();
     if (shared.bytes > 0 && !may_keep(shared.bytes / 2)) {
         LOCKED(&shared.lock);
         empty_shared_cache();
     }
     return fits(used + MAX(limit / MARGIN_FRACTION, LEAST_MARGIN_BYTES), 0) ? 0 : explain_full(status);
-}
-
-Footprint memory_footprint(void) {
-    measure();
-    if (process.held + process.rest > limit)
-        squeeze(false);
-    return (Footprint){process.held, process.rest};
-}
-
-void memory_on_change(void (*notify)(void)) {
-    process.notify = notify;
 }
 
 bool memory_allow_reserve(bool allow) {

@@ -22,8 +22,8 @@ races: tests/stress/race-annotations.o
 
 # The quick form, which test_stress.py builds.
 EXTRA_PROGRAMS += tests/stress/race-check
-tests_stress_race_check_SOURCES = tests/stress/race-check.c common/memory.c common/status.c daemon/exec/side-threads.c \
-	daemon/exec/timer.c kernels/team.c
+tests_stress_race_check_SOURCES = tests/stress/race-check.c common/footprint.c common/memory.c common/status.c \
+	daemon/exec/side-threads.c daemon/exec/timer.c kernels/team.c
 EXTRA_tests_stress_race_check_SOURCES = tests/stress/race-annotations.c
 tests_stress_race_check_CFLAGS = $(AM_CFLAGS) -fno-sanitize=all -fsanitize=thread
 tests_stress_race_check_LDADD = tests/stress/race-annotations.o $(BASE_LIBS)
