@@ -94,7 +94,7 @@ static int describe_execution(const Query *query, Step *step, StepPart *part) {
     if (current)
         part->computes = report_printf(query, "'%s' (%s)", current->name, current->op->name);
     g_ptr_array_sort(waits, compare_waits);
-    if (waits->len > 0)
+    if (waits->len > 0 && step->options.rendezvous)
         TRY(find_held_tensors(step->plan, &blocked));
     part->blocked_ops = (int)waits->len;
     for (size_t i = 0; i < waits->len; i++)

@@ -177,9 +177,10 @@ void gemm_parallel(const Gemm *g) {
         gemm_serial(g);
         return;
     }
-    /* oneDNN shares what it packs among its threads. */
+    /* oneDNN shares what it packs among its threads. One of them can run out of memory after the others have added to
+     * c, which could not be undone. */
     bool is_large = MIN(g->m, g->n) > LARGE_SIDE && nanoseconds / threads > LONG_BLOCK_NS;
-    if (g->dtype == DT_FLOAT && is_large && run_onednn(g, true))
+    if (g->dtype == DT_FLOAT && is_large && !g->accumulate && run_onednn(g, true))
         return;
     if (share_terms(g, threads))
         return;
