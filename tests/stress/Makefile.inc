@@ -5,7 +5,8 @@ faults soak: all
 	cd $(srcdir) && FLOWD_BUILD_DIR=$(abs_builddir) $(abs_builddir)/venv/bin/python -m tests.stress $@ $(STRESS_FLAGS)
 
 # `make races` builds flowd with ThreadSanitizer in tsan/, and runs on it the tests in which threads meet. The
-# sanitizer cannot cope with all the addresses that a recent kernel picks at random.
+# sanitizer cannot cope with all the addresses that a recent kernel picks at random, and a tensor of 2 GiB
+# would need more than 20 GiB of memory under it.
 EXTRA_DIST += tests/stress/races.supp
 race_tests = accumulators clusters collectives coordination datasets_iterators eager_protocol flowctl_cluster health links \
 	membership metrics peer_failures queues sessions staging training worker
@@ -15,7 +16,7 @@ races: tests/stress/race-annotations.o
 	cd tsan && { test -f Makefile || $(abs_srcdir)/configure --quiet CC='$(CC)' CFLAGS='-Og -g1 -fsanitize=thread'; }
 	$(MAKE) -C tsan LIBS=$(abs_builddir)/$<
 	export G_SLICE=always-malloc TSAN_OPTIONS='$(race_options)' FLOWD_BUILD_DIR=$(abs_builddir)/tsan; cd $(srcdir) && \
-		setarch -R $(abs_builddir)/venv/bin/python -m pytest --timeout=600 -k 'not malformed_packet' \
+		setarch -R $(abs_builddir)/venv/bin/python -m pytest --timeout=600 -k 'not over_2_gib' \
 			$(race_tests:%=tests/interop/test_%.py) && \
 		setarch -R $(abs_builddir)/venv/bin/python -m tests.stress faults --count=30
 	@! cat tsan/report.* 2>/dev/null

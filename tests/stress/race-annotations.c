@@ -1,6 +1,6 @@
-/* Tells ThreadSanitizer what GLib and gRPC promise about order. They are not instrumented, and wait on futexes of their
- * own, so it would take all that they guard or hand over for a race. A program that links this file calls these
- * functions in place of the libraries'. It must not be instrumented itself.
+/* Tells ThreadSanitizer what GLib, gRPC and OpenMP promise about order. They are not instrumented, and wait on futexes
+ * of their own, so it would take all that they guard or hand over for a race. A program that links this file calls
+ * these functions in place of the libraries'. It must not be instrumented itself.
  *
  * Only a documented promise is passed on. So the libraries' inner locks, which order threads by chance, hide nothing.
  */
@@ -228,4 +228,22 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue *cq, gpr_timespec de
     if (event.type == GRPC_OP_COMPLETE)
         __tsan_acquire(event.tag);
     return event;
+}
+
+/* What gcc makes of a parallel region, in flowd and in oneDNN. Its members start after the call and end before it
+ * returns. */
+void GOMP_parallel(void (*member)(void *), void *context, unsigned threads, unsigned flags);
+
+static void run_member(void *pointer) {
+    Callback *region = pointer;
+    __tsan_acquire(region);
+    ((void (*)(void *))region->function)(region->context);
+    __tsan_release(&region->release);
+}
+
+void GOMP_parallel(void (*member)(void *), void *context, unsigned threads, unsigned flags) {
+    Callback region = {member, context};
+    __tsan_release(&region);
+    ORIGINAL(GOMP_parallel)(run_member, &region, threads, flags);
+    __tsan_acquire(&region.release);
 }
