@@ -8,6 +8,8 @@ struct Containers {
     GMutex lock;
     GHashTable *resources; /* ResourceName -> Resource */
     atomic_int holds;      /* All references together count as one. */
+    GMutex anonymous_lock; /* Taken last: a resource may be freed under any other. */
+    LIST_HEAD(, Resource) anonymous;
 };
 
 /* A task's own name can differ between sessions, so only the last part of a device name tells devices apart. */
@@ -46,6 +48,12 @@ static void resource_clear(Resource *resource) {
 }
 
 static void resource_free(Resource *resource) {
+    if (resource->maker) {
+        g_mutex_lock(&resource->maker->anonymous_lock);
+        LIST_REMOVE(resource, anonymous_link);
+        g_mutex_unlock(&resource->maker->anonymous_lock);
+        containers_let_go(resource->maker);
+    }
     resource_clear(resource);
     if (resource->kind->finalize)
         resource->kind->finalize(resource);
@@ -82,6 +90,13 @@ static void resource_evict(void *pointer) {
     object_unref(resource);
 }
 
+Resource *resource_ref_if_alive(Resource *resource) {
+    for (long refs = resource ? resource->object.refs : 0; refs > 0;)
+        if (atomic_compare_exchange_weak(&resource->object.refs, &refs, refs + 1))
+            return resource;
+    return NULL;
+}
+
 void resource_describe(Resource *resource, ResourceInfo *info) {
     *info = (ResourceInfo){0};
     g_rw_lock_reader_lock(&resource->lock);
@@ -102,10 +117,24 @@ void containers_let_go(Containers *containers) {
     g_free(containers);
 }
 
+/* Anonymous resources can hold each other's handles in a ring. With no session and no named resource left, nothing else
+ * can reach those that are still alive. Needs the lock. */
+static void break_rings(Containers *containers, long references_of_caller) {
+    g_autoptr(GPtrArray) unreachable = g_ptr_array_new_with_free_func(resource_evict);
+    g_mutex_lock(&containers->anonymous_lock);
+    Resource *resource;
+    if (containers->object.refs == references_of_caller && g_hash_table_size(containers->resources) == 0)
+        LIST_FOREACH (resource, &containers->anonymous, anonymous_link)
+            if (resource_ref_if_alive(resource))
+                g_ptr_array_add(unreachable, resource);
+    g_mutex_unlock(&containers->anonymous_lock);
+}
+
 static void containers_destroy(Object *object) {
     Containers *containers = (Containers *)object;
     g_mutex_lock(&containers->lock);
     g_hash_table_remove_all(containers->resources);
+    break_rings(containers, 0);
     g_mutex_unlock(&containers->lock);
     containers_let_go(containers);
 }
@@ -131,6 +160,7 @@ void containers_reset(Containers *containers, const char *name) {
     LOCKED(&containers->lock);
     g_hash_table_foreach_remove(containers->resources, is_in_container,
                                 *name ? (char *)name : containers->default_name);
+    break_rings(containers, 1);
 }
 
 static int compare_resources(const void *a, const void *b) {
@@ -203,11 +233,21 @@ static ResourceName full_name(const Handle *handle, const Containers *containers
     return id;
 }
 
+static Resource *anonymous_new(const ResourceKind *kind, const ResourceName *id, ResourceSetup setup, Call *call) {
+    Resource *resource = resource_new(kind, id, setup, call);
+    if (!resource)
+        return NULL;
+    resource->maker = containers_hold(call->step->containers);
+    LOCKED(&resource->maker->anonymous_lock);
+    LIST_INSERT_HEAD(&resource->maker->anonymous, resource, anonymous_link);
+    return resource;
+}
+
 static Resource *find_or_create(const Handle *handle, const ResourceKind *kind, ResourceSetup setup, Call *call) {
     Containers *containers = call->step->containers;
     ResourceName id = full_name(handle, containers);
     if (handle->anonymous)
-        return resource_new(kind, &id, setup, call);
+        return anonymous_new(kind, &id, setup, call);
 
     LOCKED(&containers->lock);
     Resource *resource = g_hash_table_lookup(containers->resources, &id);

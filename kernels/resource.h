@@ -1,6 +1,8 @@
 /* State that outlives a step (variables, queues), the named containers that hold it, and the handles that name it. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "kernels/kernel.h"
 
 /* The shared_name by which clients ask for an anonymous resource. */
@@ -34,6 +36,8 @@ struct Resource {
     const ResourceKind *kind;
     ResourceName id;
     _Atomic(Containers *) home; /* NULL unless it is in a container. */
+    Containers *maker;          /* Those of the step that made it, if it is anonymous. */
+    LIST_ENTRY(Resource) anonymous_link;
     GRWLock lock;
 };
 
@@ -83,8 +87,11 @@ Containers *containers_new(const char *default_name);
 Containers *containers_hold(Containers *containers);
 void containers_let_go(Containers *containers);
 const char *containers_default_name(const Containers *containers);
-/* Drops everything in one container; "" is the default one. */
+/* Drops everything in one container; "" is the default one. If that leaves all empty, and the caller has the only
+ * reference, anonymous resources go too. */
 void containers_reset(Containers *containers, const char *name);
 /* References to all resources, sorted by container and name. */
 GPtrArray *containers_list(Containers *containers);
+/* For one that was found through a pointer without a reference. NULL if it is NULL or being freed. */
+Resource *resource_ref_if_alive(Resource *resource);
 void resource_describe(Resource *resource, ResourceInfo *info);

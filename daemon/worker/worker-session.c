@@ -19,7 +19,8 @@ static void session_destroy(Object *object) {
     g_hash_table_destroy(session->graphs);
     g_hash_table_destroy(session->runs);
     object_unref(session->kernels);
-    object_unref(session->containers);
+    if (*session->handle)
+        object_unref(session->containers);
     object_unref(session->cluster);
     g_ptr_array_unref(session->devices);
     g_free(session->handle);
@@ -37,6 +38,9 @@ static WorkerSession *session_new(Task *task, const CreateWorkerSessionRequest *
     if (own_cluster && !renamed)
         return NULL;
     const char *name = renamed ? renamed->name : task->name;
+    /* The session without a handle lasts as long as the task, and must not look like a user of its containers. */
+    if (*request->session_handle && !request->isolate_session_state)
+        object_ref(task->containers);
     WorkerSession session = {
         .object = {1, session_destroy},
         .task = task,
@@ -46,8 +50,8 @@ static WorkerSession *session_new(Task *task, const CreateWorkerSessionRequest *
         .master_incarnation = request->master_incarnation,
         .cluster = g_steal_pointer(&cluster),
         .devices = task_devices(task, name),
-        .containers = request->isolate_session_state ? containers_new(renamed ? def->job_name : task->job)
-                                                     : object_ref(task->containers),
+        .containers =
+            request->isolate_session_state ? containers_new(renamed ? def->job_name : task->job) : task->containers,
         .kernels = kernel_cache_new(),
         .graphs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, object_unref),
         .runs = g_hash_table_new_full(NULL, NULL, object_unref, NULL),

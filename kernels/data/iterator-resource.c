@@ -191,11 +191,7 @@ static const char *publish(IteratorResource *iterator) {
 /* A new reference, or NULL if there is no such iterator or it is being freed. */
 static Resource *find_published(const char *token) {
     LOCKED(&published.lock);
-    Resource *resource = published.iterators ? g_hash_table_lookup(published.iterators, token) : NULL;
-    for (long refs = resource ? resource->object.refs : 0; refs > 0;)
-        if (atomic_compare_exchange_weak(&resource->object.refs, &refs, refs + 1))
-            return resource;
-    return NULL;
+    return published.iterators ? resource_ref_if_alive(g_hash_table_lookup(published.iterators, token)) : NULL;
 }
 
 static int to_string_cpu(Call *call) {

@@ -69,6 +69,20 @@ def test_isolated_sessions_have_their_own_variables(server):
         assert (shared.run(variable), isolated.run(variable)) == (1, 5)
 
 
+@pytest.mark.parametrize("isolated", [False, True])
+def test_private_queues_that_hold_each_other_are_freed(server, isolated):
+    first, second = (tf.FIFOQueue(1, [tf.resource, tf.float32], [[], [1 << 20]]) for _ in range(2))
+    ballast = tf.random.uniform([1 << 20])
+    with server.session(isolate_session_state=isolated) as session:
+        session.run([first.enqueue([second.queue_ref, ballast]), second.enqueue([first.queue_ref, -ballast])])
+        server.json("container", "reset", "--yes")
+        assert session.run([first.size(), second.size()]) == [1, 1]
+    if not isolated:
+        assert server.json("status")["memory_bytes"] > 8 << 20
+        tf.Session.reset(server.target)
+    wait_until(lambda: server.json("status")["memory_bytes"] < 1 << 20)
+
+
 def test_a_ref_variable_is_read_when_tensorflow_would_read_it(compare):
     def build():
         variable = tf.Variable(1.0, use_resource=False)
