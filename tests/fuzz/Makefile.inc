@@ -14,6 +14,7 @@ tests_fuzz_fuzzer_SOURCES = \
 	tests/fuzz/fuzzer.c \
 	tests/fuzz/mutate-attribute.c tests/fuzz/mutate-graph.c tests/fuzz/mutate-values.c tests/fuzz/mutate.h \
 	tests/fuzz/target-files.c tests/fuzz/target-formats.c tests/fuzz/target-graphs.c tests/fuzz/target.h \
+	tests/fuzz/unwritten.c tests/fuzz/unwritten.h \
 	$(trial_sources)
 tests_fuzz_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
 nodist_tests_fuzz_fuzzer_SOURCES = $(unit_daemon_sources)

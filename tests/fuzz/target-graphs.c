@@ -1,18 +1,16 @@
 /* Two targets whose input is a GraphDef: `ops` runs it, and `graph` takes it as far as a plan for each of two tasks. */
 #include "daemon/exec/plan.h"
-#include "kernels/tensor-proto.h"
 #include "tests/fuzz/notation.h"
 #include "tests/fuzz/target.h"
 #include "tests/fuzz/trial.h"
+#include "tests/fuzz/unwritten.h"
 
-/* What AddressSanitizer fills new memory with. */
-#define UNWRITTEN "\xbe\xbe\xbe\xbe"
 #define N_TASKS 2
 #define SOUND_INPUTS_FOR_EACH_OP 6
 
 static const char *const device_names[] = {"/job:a/replica:0/task:0/device:CPU:0",
                                            "/job:b/replica:0/task:0/device:CPU:0"};
-static bool looks_for_unwritten, any_failed;
+static bool any_failed;
 
 /* Op name -> array of GBytes: inputs that have the op and ran without an error. The corpus alone would spend most of
  * the time on the ops that have many types. */
@@ -23,21 +21,16 @@ static void check_outcome(const Outcome *outcome) {
     if (outcome->status->code == STATUS_INTERNAL && strstr(outcome->status->message, "without saying why"))
         g_error("Finding: %s", outcome->status->message);
     any_failed |= outcome->status->code != STATUS_OK;
-    for (int i = 0; i < outcome->n_results; i++) {
-        ARENA(arena);
-        STATUS(status);
-        const TensorProto *proto = tensor_to_proto(outcome->results[i], &arena, &status);
-        if (looks_for_unwritten && proto && proto->tensor_content.len > 0 &&
-            memmem(proto->tensor_content.data, proto->tensor_content.len, UNWRITTEN, strlen(UNWRITTEN)))
-            g_error("Finding: part of output %d of %s was never written", i, outcome->node->op_name);
-    }
+    for (int i = 0; i < outcome->n_results; i++)
+        unwritten_look(outcome->results[i], outcome->node->op_name);
 }
 
 void target_run_graph(const GraphDef *graph) {
     STATUS(status);
     any_failed = false;
-    if (trial_run(graph, check_outcome, &status) < 0)
-        any_failed = true;
+    do
+        any_failed |= trial_run(graph, check_outcome, &status) < 0;
+    while (unwritten_needs_rerun());
 }
 
 static void remember_as_sound(const char *op, GBytes *input) {
@@ -58,7 +51,6 @@ static void remember_as_sound(const char *op, GBytes *input) {
 
 static void run_ops(const uint8_t *data, size_t size) {
     const GraphDef *graph = target_decode(&graph_def__descriptor, data, size);
-    looks_for_unwritten = !memmem(data, size, UNWRITTEN, 2);
     if (!graph)
         return;
     target_run_graph(graph);
