@@ -60,7 +60,7 @@ def cluster(tmp_path):
 
 
 def test_tasks_start_in_any_order_and_rejoin(tmp_path):
-    with Cluster(tmp_path, ps=[None], worker=["flowd", None]) as cluster:
+    with Cluster(tmp_path, "--heartbeat-timeout=10", ps=[None], worker=["flowd", None]) as cluster:
         first = cluster.worker[0]
         alone = wait_until(
             lambda: (listing := first.json("task", "list"))["trouble"] != "It is registering" and listing
@@ -80,6 +80,8 @@ def test_tasks_start_in_any_order_and_rejoin(tmp_path):
         assert_fails(first.ctl("task", "reset", "worker-7", check=False), 4, "no task 'worker-7'")
         cluster.start("flowd", "worker", 1).kill()
         second = cluster.start("flowd", "worker", 1)
+        # The killed one may have died just after it registered, and then keeps the place until it times out.
+        wait_until(lambda: not second.json("task", "list")["trouble"])
         first.ctl("task", "reset", "worker-0")
         await_states(leader, "connected", "connected", "connected")
 
