@@ -138,7 +138,7 @@ static int64_t group_rows(Call *call, const Tensor *rows, Tensor *groups, int64_
 
 /* Embedding look-ups send ids this way at every step. A slot holds a group's number, and is fetched ahead of time. */
 static int64_t group_ids(Call *call, const Tensor *input, Tensor *groups, int64_t *firsts) {
-    const Tensor ids = *input;
+    const Tensor ids = {.dtype = input->dtype, .count = input->count, .data = input->data}; /* Stays in registers. */
     RowSet set;
     TRY(set_init(call, &set, input, ids.count));
     int64_t *seen = call_scratch(call, ids.count, sizeof *seen), distinct = 0;
