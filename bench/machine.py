@@ -19,12 +19,14 @@ from examples.local_cluster import child
 GEMM_SIZE = 2048
 DESCRIBED_BYTES = 64_000_000
 DISK_PIECE = 8 << 20
+NETWORK_PIECE = 4 << 20
 
 # Answers each so many bytes with one.
 SINK = """
-import socket, sys
+import mmap, socket, sys
 with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as peer:
-    target = bytearray(int(sys.argv[3]))
+    target = mmap.mmap(-1, int(sys.argv[3]), mmap.MAP_PRIVATE)
+    target.madvise(mmap.MADV_HUGEPAGE)
     while peer.recv_into(target, flags=socket.MSG_WAITALL):
         peer.sendall(b".")
 """
@@ -50,7 +52,9 @@ def copy_seconds(size: int) -> float:
 
 
 def network_seconds(size: int) -> float:
-    """Over a bare TCP connection to another namespace."""
+    """Over a bare TCP connection to another namespace, at the rate of a piece that stays in the cache."""
+    if size > NETWORK_PIECE:
+        return network_seconds(NETWORK_PIECE) * size / NETWORK_PIECE
     with hosts.Hosts({"sink": 1}) as network, socket.create_server((hosts.CLIENT, 0)) as listener:
         sink = [sys.executable, "-c", SINK, hosts.CLIENT, str(listener.getsockname()[1]), str(size)]
         with child(network.on_host(network.addresses["sink"][0], sink)), listener.accept()[0] as peer:
