@@ -220,6 +220,7 @@ def test_a_frozen_member_holds_up_no_card_and_gets_no_wrong_result(tmp_path):
                 wait_until(lambda: workers.counts("nccl_communicators")[0] == 0)
                 workers.worker[1].cards.set("nccl_stalls", 0)
             assert isinstance(runs[1].exception(), tf.errors.OpError)
+        wait_until(lambda: workers.counts("nccl_communicators") == [0] * 2)
         workers.assert_works()
 
 

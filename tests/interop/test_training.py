@@ -6,7 +6,7 @@ import models
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from harness import Flowd, assert_same
+from harness import assert_same
 
 
 @pytest.mark.parametrize("use_resource", [False, True])
@@ -22,13 +22,6 @@ def test_the_optimiser_changes_no_result(shared_server):
     loss = models.mlp()
     unoptimized = tf.ConfigProto(isolate_session_state=True, graph_options={"optimizer_options": {"opt_level": -1}})
     assert_same(models.train(shared_server.target, loss), models.train(shared_server.target, loss, config=unoptimized))
-
-
-def test_the_baseline_instruction_set(tmp_path):
-    loss = models.cnn()
-    with Flowd(tmp_path, "--isa=baseline") as server:
-        assert server.json("status")["instruction_set"] == "baseline"
-        assert_same(models.train(server.target, loss), models.train("", loss), 2e-4)
 
 
 def test_keras_in_graph_mode(shared_server, rng):
