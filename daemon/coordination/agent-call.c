@@ -56,6 +56,7 @@ struct AgentCall {
     bool has_ended;
     void *response;
     Status outcome;
+    Status refusal; /* Why it has had to wait for admission. */
 };
 
 Agent *agent_lock(Agent *agent) {
@@ -93,6 +94,7 @@ static void call_destroy(Object *object) {
     arena_clear(&call->arena);
     object_unref(call->agent);
     status_clear(&call->outcome);
+    status_clear(&call->refusal);
     g_free(call);
 }
 
@@ -164,6 +166,11 @@ static void drop_connection(Agent *agent) {
         peer_call_cancel(attempts->pdata[i]);
 }
 
+/* flowd's leader turns a change away while the task has yet to rejoin, or its last process still holds the place. */
+static bool awaits_admission(const AgentCall *call, StatusCode code) {
+    return call->number && code == STATUS_ABORTED;
+}
+
 /* `is_verdict` says that the leader itself has judged the request. */
 static bool is_worth_repeating(const AgentCall *call, StatusCode code, bool is_verdict) {
     bool speaks_flowd = call->agent->options.speaks_flowd;
@@ -172,8 +179,8 @@ static bool is_worth_repeating(const AgentCall *call, StatusCode code, bool is_v
         return false;
     if (call->method == AGENT_REGISTER) /* A stock leader's service does not exist until its first context does. */
         return was_cut_off || code == STATUS_ABORTED || code == STATUS_INTERNAL || !(is_verdict || speaks_flowd);
-    if (call->method == AGENT_BARRIER && code == STATUS_ABORTED) /* The task is about to rejoin. */
-        return speaks_flowd;
+    if (awaits_admission(call, code))
+        return true;
     return was_cut_off && (speaks_flowd || call->method == AGENT_HEARTBEAT);
 }
 
@@ -208,6 +215,8 @@ static void on_attempt(void *context, void *response, const Status *status) {
         agent_call_end(call, &outcome);
         return;
     }
+    if (awaits_admission(call, outcome.code))
+        status_copy(&call->refusal, &outcome);
     object_unref(g_steal_pointer(&call->attempt));
     int64_t now = g_get_monotonic_time();
     if (!call->first_failure || now - call->attempted_at > ATTEMPT_MS_MIN * G_TIME_SPAN_MILLISECOND)
@@ -266,6 +275,9 @@ static gboolean on_time_out(void *context) {
     STATUS(outcome);
     if (call->agent->trouble.code)
         status_copy(&outcome, &call->agent->trouble);
+    else if (call->refusal.code && call->agent->state != AGENT_CONNECTED)
+        status_set(&outcome, STATUS_DEADLINE_EXCEEDED, "The leader, %s, has not admitted this process within %g s: %s",
+                   call->agent->options.leader, (double)call->timeout_ms / 1000, call->refusal.message);
     else
         status_set(&outcome, STATUS_DEADLINE_EXCEEDED, "The leader, %s, has not answered within %g s",
                    call->agent->options.leader, (double)call->timeout_ms / 1000);

@@ -255,6 +255,24 @@ def test_waits_and_counts_carry_on_when_the_leader_is_killed(cluster, later):
     assert (outcome(barrier), outcome(get)) == ((0, ""), (0, "v\n"))
 
 
+def test_changes_wait_while_a_tasks_last_process_holds_its_place(cluster, later, tmp_path):
+    """As after a power cut, when nobody has closed that one's connection."""
+    leader, old = cluster.ps[0], cluster.worker[1]
+    await_states(leader, "connected", "connected", "connected")
+    old.ctl("kv", "increment", "n")
+    port = free_port()
+    spec = cluster.spec.replace(old.address, f"127.0.0.1:{port}")
+    with Flowd(tmp_path, cluster=spec, job="worker", task=1, port=port) as new:
+        patient = later(new, "kv", "increment", "n", "--timeout=60")
+        for hasty in ["kv", "put", "k", "v"], ["kv", "delete", "n"], ["barrier", "wait", "b"]:
+            refused = new.ctl(*hasty, "--timeout=0.3", check=False)
+            assert_fails(refused, 6, f"Another process has registered as {SECOND}")
+        assert patient.poll() is None
+        old.kill()
+        assert outcome(patient) == (0, "2\n")
+        assert [row["key"] for row in new.json("kv", "list")["keys"]] == ["n"]
+
+
 def test_keys_outlive_a_change_of_the_cluster(tmp_path):
     ports = [free_port() for _ in range(3)]
     path = tmp_path / "cluster.json"
