@@ -23,7 +23,9 @@ def enter_own_network() -> None:
     """Starts this program again in a namespace of its own, so that the machine's network is left alone."""
     if INSIDE not in os.environ:
         os.execvpe("unshare", ["unshare", "--net", *sys.orig_argv], {**os.environ, INSIDE: "1"})
-    ip("link set lo up", "link add hub up type bridge", f"address add {CLIENT}/24 dev hub")
+    # A bridge without an Ethernet address borrows a port's, so unplugging that host would cut off the client too.
+    hub = "link add hub address 02:00:00:00:00:01 up type bridge"
+    ip("link set lo up", hub, f"address add {CLIENT}/24 dev hub")
 
 
 class Hosts(contextlib.ExitStack):

@@ -14,7 +14,7 @@ from .invariants import PATIENCE, expect
 
 PEER_TIMEOUT = 1
 # Otherwise a client never learns that the host which it waits for has lost its connections.
-PINGS = {"grpc.keepalive_time_ms": 1000, "grpc.http2.max_pings_without_data": 0}
+PINGS = {"grpc.keepalive_time_ms": 1000, "grpc.http2.max_pings_without_data": 0, "grpc.http2.ping_timeout_ms": 10_000}
 
 
 class Host:
