@@ -42,6 +42,7 @@ def every_method():
 
 CALL_EACH = """
 import os, sys, wire
+import grpc._channel  # Now, since the other user may be unable to read it.
 os.setuid(int(sys.argv[1]))
 for path in sys.argv[3:]:
     with wire.Service(sys.argv[2], path.split("/")[1]) as service:

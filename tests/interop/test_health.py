@@ -34,7 +34,7 @@ def test_check_knows_the_services(server):
 def test_a_refused_caller_may_check_and_do_nothing_else(server):
     def as_nobody(method):
         script = (
-            "import os, sys, wire; os.setuid(65534);"
+            "import os, sys, wire, grpc._channel; os.setuid(65534);"
             "print(wire.Service(sys.argv[1], 'grpc.health.v1.Health').error(sys.argv[2])[0])"
         )
         command = [sys.executable, "-c", script, server.address, method]
