@@ -1,4 +1,4 @@
-"""The other tests use only the processor's best instruction set. Products take another path in each of the lower ones."""
+"""The other tests use only the processor's best instruction set. Products take another path in each lower one."""
 
 import models
 import pytest
