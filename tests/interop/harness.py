@@ -54,6 +54,15 @@ def wait_until(condition, seconds=20):
     return result
 
 
+def read_threads(pid, name):
+    """The file of that name in /proc for each of a process's threads, without those that end meanwhile."""
+    texts = []
+    for thread in pathlib.Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            texts.append((thread / name).read_text())
+    return texts
+
+
 @contextlib.contextmanager
 def frozen(server):
     server.process.send_signal(signal.SIGSTOP)

@@ -2,13 +2,12 @@
 
 import concurrent.futures
 import gzip
-import pathlib
 
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from datasets import AUTOTUNE, PIPELINES, Dataset, R, drain, plain, slow
-from harness import Flowd, wait_until
+from harness import Flowd, read_threads, wait_until
 from tensorflow.python.data.experimental.ops import testing
 from tensorflow.python.data.ops import multi_device_iterator_ops
 
@@ -83,8 +82,7 @@ def test_multi_device_iterator(tmp_path):
 
 
 def input_threads(server):
-    names = pathlib.Path(f"/proc/{server.process.pid}/task").glob("*/comm")
-    return sum(name.read_text() == "flowd-input\n" for name in names if name.exists())
+    return read_threads(server.process.pid, "comm").count("flowd-input\n")
 
 
 def test_parallel_calls_overlap(shared_server):

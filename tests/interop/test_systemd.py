@@ -13,7 +13,7 @@ import re
 import time
 
 import pytest
-from harness import wait_until
+from harness import read_threads, wait_until
 from machine import Machine, build_package, require, run
 
 PS, CHIEF, WORKER = UNITS = "flowd@ps-0", "flowd@gpu-worker-0", "flowd@gpu-worker-1"
@@ -74,10 +74,13 @@ class Host(Machine):
         self.write("/etc/flowd/cluster.json", json.dumps({"cluster": cluster}))
         self.write("/etc/flowd/flowd.conf", conf)
 
-    def threads(self, unit):
-        """Their directories in this side's /proc."""
+    def process(self, unit):
+        """Its directory in this side's /proc."""
         (pid,) = run("pgrep", "--parent", self.init, "--full", f"flowd --instance={unit.split('@')[1]}$").stdout.split()
-        return list(pathlib.Path(f"/proc/{pid}/task").iterdir())
+        return pathlib.Path("/proc", pid)
+
+    def threads(self, unit, name):
+        return read_threads(self.process(unit).name, name)
 
 
 @pytest.fixture(scope="module")
@@ -121,12 +124,12 @@ def test_instances_are_ready_when_started(host):
 def test_the_units_are_sound_and_sandboxed(host):
     assert not host.run("systemd-analyze", "verify", "--man=no", f"{PS}.service", "flowd.target").stderr
     host.run("systemd-analyze", "security", "--threshold=20", f"{PS}.service")
-    assert re.search(r"NoNewPrivs:\t1\nSeccomp:\t2", (host.threads(PS)[0] / "status").read_text())
+    assert re.search(r"NoNewPrivs:\t1\nSeccomp:\t2", (host.process(PS) / "status").read_text())
 
 
 def test_an_idle_task_sleeps(host):
     def switches():
-        texts = [(thread / "status").read_text() for thread in host.threads(PS)]
+        texts = host.threads(PS, "status")
         own = [text for text in texts if text.startswith("Name:\tflowd")]  # gRPC's timer threads tick regardless.
         assert len(own) >= 3
         return sum(int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", text)[1]) for text in own)
@@ -161,7 +164,7 @@ session = tf.Session(TARGET)
 assert session.run(step) == 60
 """)
     assert host.run("stat", "--format=%U %a", "/var/lib/flowd/data/runs/first").stdout == "member 2775\n"
-    assert re.search(r" rwxp 0+ 00:00 0 *\n", (host.threads(WORKER)[0] / "maps").read_text()), "oneDNN made no code"
+    assert re.search(r" rwxp 0+ 00:00 0 *\n", (host.process(WORKER) / "maps").read_text()), "oneDNN made no code"
     assert host.run("ls", "/var/lib/flowd/data", user="outsider", check=False).returncode != 0
 
 
@@ -267,7 +270,7 @@ def test_an_upgrade_leaves_running_instances_alone(host, client, package):
         dpkg-deb -Znone --build /tmp/new /tmp/new.deb"""
     host.run("sh", "-ec", repack)
     host.run("dpkg", "--install", "/tmp/new.deb")
-    assert host.pids() == pids and os.readlink(host.threads(PS)[0] / "exe").endswith("(deleted)")
+    assert host.pids() == pids and os.readlink(host.process(PS) / "exe").endswith("(deleted)")
     assert client("session.run(train); result = int(session.run(step))") == steps + 1
 
 
@@ -281,7 +284,7 @@ with tf.Graph().as_default(), tf.device("/job:gpu-worker/task:1"), tf.Session(TA
     image, window = tf.ones([1, side, side, 8]), tf.ones([side // 2, side // 2, 8, 8])
     other.run(tf.nn.conv2d(image, window, 1, "VALID").op, options=tf.RunOptions(timeout_in_ms=6000))
 """)
-    assert any(" R " in (thread / "stat").read_text() for thread in host.threads(WORKER)), "the op is not running"
+    assert any(" R " in stat for stat in host.threads(WORKER, "stat")), "the op is not running"
     assert host.show(WORKER, "MainPID") == pid
 
 
@@ -299,12 +302,12 @@ def frozen(thread):
 
 def test_a_wedged_rpc_loop_trips_the_watchdog(host):
     def rpc_threads():
-        return [thread for thread in host.threads(WORKER) if (thread / "comm").read_text() == "flowd-rpc\n"]
+        return [stat.split() for stat in host.threads(WORKER, "stat") if " (flowd-rpc) " in stat]
 
     pid = host.show(WORKER, "MainPID")
     # A thread that is stuck in a handler gets replaced. One that no longer takes events does not.
-    wait_until(lambda: len(rpc_threads()) == 1 and " S " in (rpc_threads()[0] / "stat").read_text())
-    with frozen(int(rpc_threads()[0].name)):
+    wait_until(lambda: [fields[2] for fields in rpc_threads()] == ["S"])
+    with frozen(int(rpc_threads()[0][0])):
         wait_until(lambda: host.logged(WORKER, "Watchdog timeout"))
     assert host.status(2224)["pid"] != int(pid)
     assert host.show(WORKER, "NRestarts") == "1"

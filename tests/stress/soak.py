@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 import wire
 from clusters import Cluster
-from harness import BUILD, wait_until
+from harness import BUILD, read_threads, wait_until
 from test_eager_protocol import Context, doubling, fixed64, register
 from wire import field
 
@@ -45,10 +45,7 @@ class Usage:
         process = pathlib.Path(f"/proc/{server.process.pid}")
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         resident = sum(int(status[name].split()[0]) for name in ("RssAnon", "RssShmem"))
-        names = collections.Counter()
-        for name in process.glob("task/*/comm"):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                names[name.read_text().strip()] += 1
+        names = collections.Counter(map(str.strip, read_threads(server.process.pid, "comm")))
         return cls(resident, (names - POOLS).total(), (names & POOLS).total(), len(os.listdir(process / "fd")))
 
     def excess_over(self, warm):
