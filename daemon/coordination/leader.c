@@ -92,13 +92,14 @@ static void commit_until_idle(Job *job) {
         g_mutex_unlock(&leader->lock);
         if (!failure.code && changes->len && store_commit(leader->store, changes, &failure) < 0)
             status_set(&failure, STATUS_UNAVAILABLE, "Coordination is paused: %s", failure.message);
-        send_answers(&calls, &failure);
-        if (!failure.code)
-            g_clear_pointer(&changes, g_array_unref);
-        g_mutex_lock(&leader->lock);
-        if (failure.code)
+        if (failure.code) { /* Before the answers, or a caller's next change could slip in. */
+            LOCKED(&leader->lock);
             refuse_until_stored(leader, g_steal_pointer(&changes), &failure);
-        else if (leader->refusal.code && !leader->stopped)
+        }
+        send_answers(&calls, &failure);
+        g_clear_pointer(&changes, g_array_unref);
+        g_mutex_lock(&leader->lock);
+        if (!failure.code && leader->refusal.code && !leader->stopped)
             resume(leader);
     }
     leader->committing = false;
