@@ -9,6 +9,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -72,6 +73,16 @@ def frozen(server):
         server.process.send_signal(signal.SIGCONT)
 
 
+CALL_EACH = """
+import os, sys, wire
+import grpc._channel  # Now, since the other user may be unable to read it.
+os.setuid(int(sys.argv[1]))
+for path in sys.argv[3:]:
+    with wire.Service(sys.argv[2], path.split("/")[1]) as service:
+        print(path, service.error(path.split("/")[2])[0])
+"""
+
+
 class Flowd:
     """One flowd process. Leaving the `with` block checks that it stops cleanly."""
 
@@ -129,6 +140,12 @@ class Flowd:
 
     def json(self, *arguments):
         return json.loads(self.ctl("--json", *arguments).stdout)
+
+    def codes_for_user(self, uid, paths):
+        """The status code that each gRPC method gives that user. It needs root."""
+        command = [sys.executable, "-c", CALL_EACH, str(uid), self.address, *paths]
+        lines = subprocess.check_output(command, cwd=os.path.dirname(__file__), text=True).splitlines()
+        return dict(line.split() for line in lines)
 
 
 def random_array(rng, shape, dtype):

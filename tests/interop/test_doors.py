@@ -40,29 +40,14 @@ def every_method():
     return sorted(set(re.findall(rb"(/(?:tensorflow|flowd|xla|grpc)\.[\w.]+/\w+)\0", (BUILD / "flowd").read_bytes())))
 
 
-CALL_EACH = """
-import os, sys, wire
-import grpc._channel  # Now, since the other user may be unable to read it.
-os.setuid(int(sys.argv[1]))
-for path in sys.argv[3:]:
-    with wire.Service(sys.argv[2], path.split("/")[1]) as service:
-        print(path, service.error(path.split("/")[2])[0])
-"""
-
-
 @as_root
 def test_every_method_of_the_plaintext_port_refuses_a_stranger(server):
-    def outcomes(uid, methods):
-        command = [sys.executable, "-c", CALL_EACH, str(uid), server.address, *methods]
-        lines = subprocess.check_output(command, cwd=os.path.dirname(__file__), text=True).splitlines()
-        return dict(line.split() for line in lines)
-
-    refused = outcomes(NOBODY, every_method())
+    refused = server.codes_for_user(NOBODY, every_method())
     assert len(refused) > 100 and "/flowd.Worker/Link" in refused
     assert {path: code for path, code in refused.items() if code != "PERMISSION_DENIED"} == {
         "/grpc.health.v1.Health/Check": "OK"
     }
-    assert outcomes(0, ["/flowd.Control/ListOps"]) == {"/flowd.Control/ListOps": "OK"}
+    assert server.codes_for_user(0, ["/flowd.Control/ListOps"]) == {"/flowd.Control/ListOps": "OK"}
 
 
 def blank_arguments(method):

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 import wire
@@ -33,12 +31,8 @@ def test_check_knows_the_services(server):
 @pytest.mark.skipif(os.geteuid() != 0, reason="calling as another user needs root")
 def test_a_refused_caller_may_check_and_do_nothing_else(server):
     def as_nobody(method):
-        script = (
-            "import os, sys, wire, grpc._channel; os.setuid(65534);"
-            "print(wire.Service(sys.argv[1], 'grpc.health.v1.Health').error(sys.argv[2])[0])"
-        )
-        command = [sys.executable, "-c", script, server.address, method]
-        return subprocess.check_output(command, cwd=os.path.dirname(__file__), text=True).strip()
+        path = f"/grpc.health.v1.Health/{method}"
+        return server.codes_for_user(65534, [path])[path]
 
     assert as_nobody("Check") == "OK" and "Refused" not in server.log.read_text()
     assert as_nobody("Watch") == "PERMISSION_DENIED" and "Refused" in server.log.read_text()
